@@ -1,0 +1,121 @@
+#pragma once
+
+// Arithmetic, comparisons and selection.
+
+#include "formula.hpp"
+
+namespace reel::formula {
+
+struct Copy {
+  static constexpr Traits traits{"copy", 1, {kPassesGrad}, Domain::numbers};
+  REEL_FORMULA value(V x) { return x; }
+};
+
+struct Add {
+  static constexpr Traits traits{"add", 2, {kPassesGrad, kPassesGrad}, Domain::numbers};
+  REEL_FORMULA value(V a, V b) { return a + b; }
+};
+
+struct Sub {
+  static constexpr Traits traits{"sub", 2, {kPassesGrad, kOnlyGrad}, Domain::numbers};
+  REEL_FORMULA value(V a, V b) { return a - b; }
+  REEL_FORMULA grad_b(V g) { return -g; }
+};
+
+struct Mul {
+  static constexpr Traits traits{"mul", 2, {kB, kA}, Domain::numbers};
+  REEL_FORMULA value(V a, V b) { return a * b; }
+  REEL_FORMULA grad_a(V g, V b) { return g * b; }
+  REEL_FORMULA grad_b(V g, V a) { return g * a; }
+};
+
+struct Div {
+  static constexpr Traits traits{"div", 2, {kB, kA | kB}};
+  REEL_FORMULA value(V a, V b) { return a / b; }
+  REEL_FORMULA grad_a(V g, V b) { return g / b; }
+  REEL_FORMULA grad_b(V g, V a, V b) { return -g * (a / b / b); }
+};
+
+struct Neg {
+  static constexpr Traits traits{"neg", 1, {kOnlyGrad}, Domain::numbers};
+  REEL_FORMULA value(V x) { return -x; }
+  REEL_FORMULA grad_a(V g) { return -g; }
+};
+
+struct Abs {
+  static constexpr Traits traits{"abs", 1, {kA}, Domain::numbers};
+  REEL_FORMULA value(V x) { return abs(x); }
+  REEL_FORMULA grad_a(V g, V x) { return select(x > 0, g, select(x < 0, -g, g * x)); }
+};
+
+struct Square {
+  static constexpr Traits traits{"square", 1, {kA}, Domain::numbers};
+  REEL_FORMULA value(V x) { return x * x; }
+  REEL_FORMULA grad_a(V g, V x) { return 2 * g * x; }
+};
+
+struct Floor {
+  static constexpr Traits traits{"floor", 1, {kOnlyGrad}};
+  REEL_FORMULA value(V x) { return floor(x); }
+  REEL_FORMULA grad_a(V g) { return 0 * g; }
+};
+
+struct Maximum {
+  static constexpr Traits traits{"maximum", 2, {kA | kB, kA | kB}, Domain::numbers};
+  REEL_FORMULA value(V a, V b) { return select((a > b) | isnan(a), a, b); }
+  REEL_FORMULA grad_a(V g, V a, V b) { return select(a < b, 0, select(a == b, 0.5 * g, g)); }
+  REEL_FORMULA grad_b(V g, V a, V b) { return grad_a(g, b, a); }
+};
+
+struct Minimum {
+  static constexpr Traits traits{"minimum", 2, {kA | kB, kA | kB}, Domain::numbers};
+  REEL_FORMULA value(V a, V b) { return select((a < b) | isnan(a), a, b); }
+  REEL_FORMULA grad_a(V g, V a, V b) { return Maximum::grad_a(g, b, a); }
+  REEL_FORMULA grad_b(V g, V a, V b) { return Maximum::grad_a(g, a, b); }
+};
+
+/// On a bound, the gradient goes to the bound: 0 is the subgradient of least norm for x.
+struct Clamp {
+  static constexpr Traits traits{"clamp", 3, {kA | kB | kC, kA | kB | kC, kA | kB | kC}, Domain::numbers};
+  REEL_FORMULA value(V x, V low, V high) { return Minimum::value(Maximum::value(x, low), high); }
+  REEL_FORMULA grad_a(V g, V x, V low, V high) { return select((x <= low) | (x >= high), 0, g); }
+  REEL_FORMULA grad_b(V g, V x, V low, V high) { return select((x <= low) & (low < high), g, 0); }
+  REEL_FORMULA grad_c(V g, V x, V low, V high) { return select((x >= high) | (low >= high), g, 0); }
+};
+
+struct Where {
+  static constexpr Traits traits{"where", 3, {0, kA, kA}, Domain::numbers};
+  REEL_FORMULA value(V condition, V a, V b) { return select(condition == 0, b, a); }
+  REEL_FORMULA grad_b(V g, V condition) { return select(condition == 0, 0, g); }
+  REEL_FORMULA grad_c(V g, V condition) { return select(condition == 0, g, 0); }
+};
+
+/// `scaled` as an op.
+struct Scale {
+  static constexpr Traits traits{"scale", 2, {kB, kA}};
+  REEL_FORMULA value(V factor, V x) { return scaled(factor, x); }
+  REEL_FORMULA grad_a(V g, V x) { return scaled(g, x); }
+  REEL_FORMULA grad_b(V g, V factor) { return scaled(factor, g); }
+};
+
+struct Equal {
+  static constexpr Traits traits{"equal", 2, {}, Domain::comparison};
+  REEL_FORMULA value(V a, V b) { return select(a == b, V(1), V(0)); }
+};
+
+struct NotEqual {
+  static constexpr Traits traits{"not_equal", 2, {}, Domain::comparison};
+  REEL_FORMULA value(V a, V b) { return select(a == b, V(0), V(1)); }
+};
+
+struct Less {
+  static constexpr Traits traits{"less", 2, {}, Domain::comparison};
+  REEL_FORMULA value(V a, V b) { return select(a < b, V(1), V(0)); }
+};
+
+struct LessEqual {
+  static constexpr Traits traits{"less_equal", 2, {}, Domain::comparison};
+  REEL_FORMULA value(V a, V b) { return select(a <= b, V(1), V(0)); }
+};
+
+}  // namespace reel::formula

@@ -1,0 +1,53 @@
+#pragma once
+
+// A formula is a struct of branch-free templates over a value type V: a SIMD vector on the CPU, one number on CUDA, and
+// a Tensor when the graph of a gradient is wanted. Every V has arithmetic and comparisons, also with plain numbers,
+// `&` and `|` on comparisons, `select`, and the maths functions that scalar.hpp lists.
+
+#include <cstdint>
+
+#include "../dtype.hpp"
+
+#define REEL_FORMULA \
+  template <class V> \
+  REEL_INLINE static V
+
+namespace reel::formula {
+
+inline constexpr int kMaxArity = 4;
+
+/// What a derivative reads besides the upstream gradient `g`. It takes them as arguments in this order.
+enum Reads : uint8_t {
+  kA = 1,
+  kB = 2,
+  kC = 4,
+  kD = 8,
+  kResult = 16,
+  kOnlyGrad = 32,
+  kPassesGrad = 64,  ///< The derivative is `g` itself, and needs no function.
+};
+
+enum class Domain : uint8_t {
+  floats,      ///< Integer inputs are converted to f32.
+  numbers,     ///< Integers stay integers.
+  comparison,  ///< Any inputs, a boolean result.
+};
+
+struct Traits {
+  const char* name;
+  int arity;
+  /// Per input, what `grad_a` to `grad_d` read. 0 means that the input has no derivative.
+  unsigned reads[kMaxArity] = {};
+  Domain domain = Domain::floats;
+  int cost = 1;  ///< Time per element, in additions. It decides when threads pay.
+};
+
+inline constexpr double kInfinity = __builtin_huge_val();
+
+/// factor * value, where a zero factor beats an infinite or NaN value.
+template <class V>
+REEL_INLINE V scaled(V factor, V value) {
+  return select(factor == 0, 0, factor * value);
+}
+
+}  // namespace reel::formula

@@ -3,34 +3,25 @@
 #include <cstdint>
 
 #include "calls.hpp"
+#include "image.hpp"
+#include "sequence.hpp"
 
 namespace reel::backend {
-
-enum class [[nodiscard]] Status : uint8_t { ok, out_of_memory, bad_index, device_error };
-
-/// The details of a status other than ok.
-struct Failure {
-  const char* what;  ///< For bad_index the op's name, else a description.
-  int64_t value, position, limit;
-};
-
-template <class Call>
-using Kernel = Status (*)(const Call&);
 
 /// A device's memory and kernels. A kernel may only queue its work, and `synchronize` or `download` then report its
 /// bad index. The memory entries are null for the CPU, whose buffers come from tensor/pool.hpp.
 struct Backend {
   const char* name;
-  int cuda_index;                 ///< -1 for the CPU.
-  void (*activate)(int index);    ///< If set, precedes every other call, to say which device is meant.
-  const Failure& (*failure)();    ///< The calling thread's latest.
+  int cuda_index;                         ///< -1 for the CPU.
+  void (*activate)(int index) = nullptr;  ///< If set, precedes every other call, to say which device is meant.
+  const Failure& (*failure)();            ///< The calling thread's latest.
 
-  Status (*allocate)(int64_t bytes, void** data);
-  void (*release)(void* data, int64_t bytes);
-  Status (*upload)(void* device, const void* host, int64_t bytes);
-  Status (*download)(void* host, const void* device, int64_t bytes);
-  Status (*synchronize)();
-  Status (*empty_cache)();
+  Status (*allocate)(int64_t bytes, void** data) = nullptr;
+  void (*release)(void* data, int64_t bytes) = nullptr;
+  Status (*upload)(void* device, const void* host, int64_t bytes) = nullptr;
+  Status (*download)(void* host, const void* device, int64_t bytes) = nullptr;
+  Status (*synchronize)() = nullptr;
+  Status (*empty_cache)() = nullptr;
 
   Kernel<MapCall> map;
   Kernel<ReduceCall> reduce;
@@ -48,6 +39,8 @@ struct Backend {
   Kernel<ClassLossCall> class_loss_backward;
   Kernel<StepCall> step;
   Kernel<ConfusionCall> confusion;
+  ImageKernels image;
+  SequenceKernels sequence;
 };
 
 }  // namespace reel::backend

@@ -12,6 +12,17 @@ namespace reel::backend {
 inline constexpr int kMaxRank = 8;
 inline constexpr int kMaxMapInputs = 5;
 
+enum class [[nodiscard]] Status : uint8_t { ok, out_of_memory, bad_index, device_error };
+
+/// The details of a status other than ok.
+struct Failure {
+  const char* what;  ///< For bad_index the op's name, else a description.
+  int64_t value, position, limit;
+};
+
+template <class Call>
+using Kernel = Status (*)(const Call&);
+
 /// A dense array seen as (outer, length, inner). A line runs along `length`; a position is one (outer, inner) pair.
 struct Lines {
   int64_t outer, length, inner;
@@ -78,7 +89,8 @@ struct SearchCall {
   int64_t* indices;
 };
 
-/// Pairs table[o, index(o, j, i), i] with picked[o, j, i]. Gather reads the table; scatter_add adds to it, in order of j.
+/// Pairs table[o, index(o, j, i), i] with picked[o, j, i]. Gather reads the table; scatter_add adds to it, in order of
+/// j.
 struct IndexCall {
   const char* op;  ///< Named when an index is out of range.
   DType dtype;     ///< Never boolean.

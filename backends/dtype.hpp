@@ -6,8 +6,10 @@
 // Code that kernels share is always inlined: an out-of-line copy built for one CPU tier could be linked into another.
 #ifdef __CUDACC__
 #define REEL_INLINE __host__ __device__ __forceinline__
+#define REEL_UNROLL _Pragma("unroll")
 #else
 #define REEL_INLINE inline __attribute__((always_inline))
+#define REEL_UNROLL _Pragma("GCC unroll 16")
 #endif
 
 namespace reel {

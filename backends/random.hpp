@@ -34,6 +34,7 @@ REEL_INLINE RandomBlock philox(uint64_t seed, uint64_t stream, uint64_t block) {
   auto a = static_cast<uint32_t>(block), b = static_cast<uint32_t>(block >> 32);
   auto c = static_cast<uint32_t>(stream), d = static_cast<uint32_t>(stream >> 32);
   auto key_low = static_cast<uint32_t>(seed), key_high = static_cast<uint32_t>(seed >> 32);
+  REEL_UNROLL
   for (int round = 0; round < 10; ++round) {
     const uint64_t first = uint64_t{0xD2511F53} * a, second = uint64_t{0xCD9E8D57} * c;
     a = static_cast<uint32_t>(second >> 32) ^ b ^ key_low;

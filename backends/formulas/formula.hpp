@@ -44,7 +44,8 @@ struct Traits {
 
 inline constexpr double kInfinity = __builtin_huge_val();
 
-/// factor * value, where a zero factor beats an infinite or NaN value.
+/// factor * value, where a zero factor beats an infinite or NaN value. Call it unqualified: on tensors it is an op of
+/// its own, since this select would hide the derivative for a zero factor.
 template <class V>
 REEL_INLINE V scaled(V factor, V value) {
   return select(factor == 0, 0, factor * value);

@@ -107,7 +107,7 @@ REEL_INLINE V logit_grad(V g, V probability, V share, V total) {
 /// The gradient of that loss for a probability.
 template <class V>
 REEL_INLINE V probability_grad(V g, V probability, V share) {
-  return scaled(g, select(share == 0, 0, -share / probability));
+  return scaled(g, scaled(share, -1 / probability));
 }
 
 }  // namespace reel::formula

@@ -1,0 +1,80 @@
+#include "backward.hpp"
+
+#include "engine.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/reductions.hpp"
+#include "record.hpp"
+
+namespace reel::tape {
+namespace {
+
+/// Undoes broadcasting and dtype promotion.
+[[gnu::noinline]] Tensor fitted(const Op& op, Tensor gradient, const Node& input) {
+  if (!core::broadcasts_to(input.shape, gradient.shape())) {
+    core::fail("{}: its backward gave a gradient of shape {} for an input of shape {}", op.name, gradient.shape(),
+               input.shape);
+  }
+  const int added = gradient.ndim() - input.shape.rank();
+  Axes axes;
+  for (int axis = 0; axis < gradient.ndim(); ++axis) {
+    if (axis < added || gradient.shape()[axis] != input.shape[axis - added]) axes.push_back(axis);
+  }
+  if (!axes.empty()) gradient = sum(gradient, axes, added == 0);
+  return (gradient.shape() == input.shape ? gradient : gradient.reshape(input.shape)).to(input.dtype);
+}
+
+}  // namespace
+
+Backward::Backward(Engine& engine, Node& node, Tensor&& grad)
+    : engine_(engine), node_(node), grad_(std::move(grad)), builds_graph_(engine.builds_graph_) {}
+
+bool Backward::owns_grad() const { return !builds_graph_ && is_exclusive(grad_); }
+
+bool Backward::wants(int input) const {
+  const Node* edge = node_.edges()[input].get();
+  return edge && (!engine_.wanted_ || engine_.wanted_->contains(edge));
+}
+
+const core::Array* Backward::find(int source) const {
+  for (const Saved& entry : node_.saved()) {
+    if (entry.source != source) continue;
+    if (entry.version != entry.array.storage().version) {
+      core::fail(
+          "{0}: its backward needs its {1} of shape {2}, which has been changed in place since.\n"
+          "Write to a clone(), or only after the backward pass. An optimizer's step() is such a write.",
+          node_.op->name, source == Saved::kResult ? "result" : "input", entry.array.shape());
+    }
+    return &entry.array;
+  }
+  return nullptr;
+}
+
+Tensor Backward::reattached(int source, Node* node) const {
+  const core::Array* array = find(source);
+  if (!array) return {};
+  Tensor tensor(*array);
+  if (builds_graph_) tensor.state().node = core::Ref<Node>::share(node);
+  return tensor;
+}
+
+template <class T>
+void Backward::give_any(int input, T&& gradient) {
+  Node& target = *node_.edges()[input];
+  if (gradient.shape() != target.shape || gradient.dtype() != target.dtype) {
+    return give(input, fitted(op(), gradient, target));
+  }
+  if (given_) given_[input] = given_[input].defined() ? given_[input] + gradient : gradient;
+  if (Tensor* total = engine_.pending_grad(target)) return engine_.accumulate(*total, gradient);
+  engine_.add_pending(target, Tensor(std::forward<T>(gradient)));
+}
+
+void Backward::give(int input, const Tensor& gradient) { give_any(input, gradient); }
+void Backward::give(int input, Tensor&& gradient) { give_any(input, std::move(gradient)); }
+
+const core::Array* Backward::accumulator(int input) {
+  const Tensor* total = builds_graph_ || given_ ? nullptr : engine_.pending_grad(*node_.edges()[input]);
+  const bool usable = total && total->dtype() == node_.dtype && total->is_contiguous() && is_exclusive(*total);
+  return usable ? &total->array() : nullptr;
+}
+
+}  // namespace reel::tape

@@ -1,0 +1,85 @@
+#include "grad.hpp"
+
+#include "engine.hpp"
+#include "record.hpp"
+
+namespace reel {
+namespace {
+
+using core::fail;
+
+/// Checks where a pass starts, and returns its first gradient.
+Tensor seed(const char* op, const Tensor& output, const Tensor& gradient, bool builds_graph) {
+  tape::require_current(op, output.state());
+  if (!output.requires_grad()) {
+    fail("{}: the tensor has no history. It was made under NoGrad, or from no tensor that requires a gradient.", op);
+  }
+  if (!gradient.defined()) {
+    if (output.numel() != 1) {
+      fail("{}: expected a scalar, got shape {}. Reduce it with sum() or mean(), or give its gradient.", op,
+           output.shape());
+    }
+    return Tensor(core::full(output.shape(), 1, output.dtype(), output.array().backend()));
+  }
+  tape::require_one_device(op, {&output, &gradient});
+  if (gradient.shape() != output.shape()) {
+    fail("{}: a result of shape {} needs a gradient of that shape, got {}", op, output.shape(), gradient.shape());
+  }
+  const GradMode mode(builds_graph);
+  return (builds_graph ? gradient : gradient.detach()).to(output.dtype());
+}
+
+}  // namespace
+
+bool is_grad_enabled() { return tape::this_thread.grad_enabled; }
+
+GradMode::GradMode(bool enabled) : before_(std::exchange(tape::this_thread.grad_enabled, enabled)) {}
+GradMode::~GradMode() { tape::this_thread.grad_enabled = before_; }
+
+void Tensor::backward(BackwardOptions options) const { backward(Tensor(), options); }
+
+void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
+  Tensor first = seed("backward", *this, gradient, false);
+  const core::Ref<tape::Node> root = state().node;
+  tape::Engine engine(false, options.retain_graph);
+  engine.add_root(*root, std::move(first));
+  engine.run_into_leaves();
+}
+
+Tensors grad(const Tensor& output, const Tensors& inputs, const GradOptions& options) {
+  return grad({&output, 1}, inputs, options);
+}
+
+Tensors grad(std::span<const Tensor> outputs, const Tensors& inputs, const GradOptions& options) {
+  const Tensors& given = options.grad_outputs;
+  if (!given.empty() && given.size() != outputs.size()) {
+    fail("grad: {} outputs need as many grad_outputs, got {}", outputs.size(), given.size());
+  }
+  std::vector<tape::Node*> targets;
+  for (const Tensor& input : inputs) {
+    if (!input.requires_grad()) {
+      fail("grad: input {} does not require a gradient. Call set_requires_grad(true) before using it.", targets.size());
+    }
+    targets.push_back(input.state().node.get());
+  }
+  tape::Engine engine(options.create_graph, options.retain_graph.value_or(options.create_graph));
+  std::vector<core::Ref<tape::Node>> roots;
+  for (const Tensor& output : outputs) {
+    Tensor first = seed("grad", output, given.empty() ? Tensor() : given[roots.size()], options.create_graph);
+    engine.add_root(*roots.emplace_back(output.state().node), std::move(first));
+  }
+  Tensors results = engine.run_for(targets);
+  const GradMode mode(options.create_graph);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].defined() && !options.allow_unused) {
+      fail("grad: the result does not depend on input {}. If that is meant, pass {{.allow_unused = true}}.", i);
+    }
+    // Two inputs can be handed one gradient, or the caller's own; a write to one must not show in the other.
+    if (results[i].defined() && !(tape::is_exclusive(results[i]) && results[i].is_contiguous())) {
+      results[i] = results[i].clone();
+    }
+  }
+  return results;
+}
+
+}  // namespace reel

@@ -1,0 +1,23 @@
+sources += files(
+  'backward.cpp',
+  'engine.cpp',
+  'grad.cpp',
+  'node.cpp',
+  'ops/apply.cpp',
+  'ops/assembly.cpp',
+  'ops/copies.cpp',
+  'ops/creation.cpp',
+  'ops/elementwise.cpp',
+  'ops/indexing.cpp',
+  'ops/matmul.cpp',
+  'ops/members.cpp',
+  'ops/reductions.cpp',
+  'ops/softmax.cpp',
+  'ops/views.cpp',
+  'record.cpp',
+  'tensor.cpp',
+  'write.cpp',
+)
+subdir('derivatives')
+subdir('gradcheck')
+subdir('inspect')

@@ -1,0 +1,83 @@
+#pragma once
+
+// One entry of the tape.
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensor.hpp"
+
+namespace reel::tape {
+
+class Backward;
+
+/// What all calls of one op share. Each is a constant beside the op's forward.
+struct Op {
+  const char* name;
+  void (*backward)(Backward& pass);
+};
+
+/// An array that a backward needs. It carries no history, so a node that saves its own result forms no cycle.
+struct Saved {
+  static constexpr int kResult = -1;
+  static constexpr int extra(int i) { return -2 - i; }
+
+  core::Array array;
+  uint64_t version;
+  int source;  ///< The number of an input, kResult or extra(i).
+};
+
+/// What few nodes have.
+struct NodeExtras {
+  bool retains_grad = false;
+  std::vector<std::shared_ptr<Hook>> hooks;
+  std::string name;
+  std::shared_ptr<const void> owned;  ///< What an op made at run time needs to stay alive, such as its descriptor.
+  /// The name of a module's parameter that nothing has listed yet. See `take_unlisted_parameter`.
+  std::shared_ptr<const std::string> unlisted;
+};
+
+/// One call of an op, or a leaf. Its edges, saved arrays and attributes follow it in the same block of memory.
+struct Node : core::Counted {
+  /// Where a running backward pass keeps this node's gradient. Only a hint, since passes may run at the same time.
+  std::atomic<uint32_t> slot{0};
+  const Op* op = nullptr;  ///< Null for a leaf.
+  uint64_t sequence = 0;   ///< Above that of every input.
+  int32_t input_count = 0, saved_count = 0, saved_capacity = 0, bytes = 0;
+  bool single_use = false;  ///< Whether a backward pass takes something that the next would need.
+  bool spent = false;
+  // Of the op's result, and so of the gradient.
+  DType dtype;
+  const core::Backend* backend;
+  Shape shape;
+  Tensor grad;  ///< Of a leaf, or if retained.
+  std::unique_ptr<NodeExtras> extras;
+
+  /// A node with null edges, and room for what it will save.
+  static core::Ref<Node> make(const Op& op, const core::Array& result, int inputs, int saved, std::size_t attributes);
+  static core::Ref<Node> leaf(const core::Array& values);
+
+  bool is_leaf() const { return op == nullptr; }
+  /// Per input its node, or null if it needs no gradient.
+  std::span<core::Ref<Node>> edges() {
+    return {reinterpret_cast<core::Ref<Node>*>(this + 1), static_cast<std::size_t>(input_count)};
+  }
+  std::span<Saved> saved() {
+    return {reinterpret_cast<Saved*>(edges().data() + input_count), static_cast<std::size_t>(saved_count)};
+  }
+  void* attributes() { return saved().data() + saved_capacity; }
+  NodeExtras& need_extras();
+
+  void link(int input, core::Ref<Node> node);
+  void save(int source, core::Array&& array);
+  void release_saved();
+
+ private:
+  explicit Node(const core::Array& result) : dtype(result.dtype()), backend(&result.backend()), shape(result.shape()) {}
+};
+
+}  // namespace reel::tape

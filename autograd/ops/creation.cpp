@@ -1,0 +1,214 @@
+#include "creation.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "../grad.hpp"
+#include "../record.hpp"
+#include "elementwise.hpp"
+
+namespace reel {
+namespace {
+
+using backend::Distribution;
+using core::Array;
+using core::fail;
+using core::Literal;
+using core::Number;
+
+const core::Backend& backend_for(const TensorOptions& options) {
+  return core::backend_of(options.device.value_or(Device::cpu()));
+}
+
+Tensor finish(Array values, const TensorOptions& options) {
+  if (options.dtype && *options.dtype != values.dtype()) values = core::contiguous(values, *options.dtype);
+  if (options.device) values = core::moved(values, backend_for(options));
+  Tensor result(std::move(values));
+  if (options.requires_grad) result.set_requires_grad(true);
+  return result;
+}
+
+TensorOptions like(const Tensor& model, const TensorOptions& options) {
+  return {options.dtype.value_or(model.dtype()), options.device.value_or(model.device()), options.requires_grad};
+}
+
+Tensor filled(const char* op, const Shape& shape, Number value, const TensorOptions& options) {
+  core::checked_count(op, shape);
+  const DType dtype = options.dtype.value_or(value.kind());
+  value.require_fit(op, dtype);
+  return finish(core::full(shape, value, dtype, backend_for(options)), options);
+}
+
+Tensor random_floats(const char* op, Distribution distribution, const Shape& shape, const TensorOptions& options) {
+  core::checked_count(op, shape);
+  const DType dtype = options.dtype.value_or(DType::f32);
+  if (!is_float(dtype)) fail("{}: expected f32 or f64, got {}. Use randint for integers.", op, dtype);
+  return finish(core::random(distribution, shape, dtype, backend_for(options)), options);
+}
+
+void flatten_literal(const Literal& literal, const Shape& shape, int axis, std::vector<Number>& numbers) {
+  const bool fits =
+      literal.items ? axis < shape.rank() && std::ssize(*literal.items) == shape[axis] : axis == shape.rank();
+  if (!fits) fail("tensor: the lists are ragged. The first ones give shape {}, but axis {} varies.", shape, axis);
+  if (!literal.items) return numbers.push_back(literal.number);
+  for (const Literal& item : *literal.items) flatten_literal(item, shape, axis + 1, numbers);
+}
+
+}  // namespace
+
+Tensor core::copy_from_host(const void* data, std::size_t count, DType dtype, const Shape& shape,
+                            const TensorOptions& options) {
+  if (const int64_t wanted = checked_count("from_data", shape); wanted != static_cast<int64_t>(count)) {
+    fail("from_data: shape {} needs {} values, got {}", shape, wanted, count);
+  }
+  Array values(shape, options.dtype.value_or(dtype), cpu_backend());
+  copy_into(values, Array::borrow(const_cast<void*>(data), shape, dtype));
+  return finish(std::move(values), options);
+}
+
+Tensor tensor(const Literal& values, const TensorOptions& options) {
+  Shape shape;
+  for (const Literal* first = &values; first && first->items;) {
+    shape.push_back(std::ssize(*first->items));
+    first = first->items->empty() ? nullptr : first->items->data();
+  }
+  std::vector<Number> numbers;
+  flatten_literal(values, shape, 0, numbers);
+  DType kind = numbers.empty() ? DType::f32 : DType::boolean;
+  for (const Number& number : numbers) kind = core::promote(kind, number.kind());
+  Array result(shape, options.dtype.value_or(kind), core::cpu_backend());
+  backend::with_type(result.dtype(), [&]<class T>(T) {
+    for (T* out = result.data<T>(); const Number& number : numbers) {
+      number.require_fit("tensor", result.dtype());
+      *out++ = number.as<T>();
+    }
+  });
+  return finish(std::move(result), options);
+}
+
+Tensor zeros(const Shape& shape, const TensorOptions& options) { return filled("zeros", shape, 0.0, options); }
+Tensor ones(const Shape& shape, const TensorOptions& options) { return filled("ones", shape, 1.0, options); }
+Tensor full(const Shape& shape, Number value, const TensorOptions& options) {
+  return filled("full", shape, value, options);
+}
+
+Tensor eye(int64_t size, const TensorOptions& options) { return eye(size, size, options); }
+
+Tensor eye(int64_t rows, int64_t columns, const TensorOptions& options) {
+  Tensor result = filled("eye", {rows, columns}, 0.0, options);
+  core::fill(result.array().view({std::min(rows, columns)}, {columns + 1}), 1);
+  return result;
+}
+
+Tensor arange(Number stop, const TensorOptions& options) { return arange(0, stop, 1, options); }
+Tensor arange(Number start, Number stop, const TensorOptions& options) { return arange(start, stop, 1, options); }
+
+Tensor arange(Number start, Number stop, Number step, const TensorOptions& options) {
+  const bool whole = !is_float(start.kind()) && !is_float(stop.kind()) && !is_float(step.kind());
+  const auto span = static_cast<double>(__int128_t{stop.as<int64_t>()} - start.as<int64_t>());
+  const double steps = std::ceil((whole ? span : stop.as<double>() - start.as<double>()) / step.as<double>());
+  if (!(steps >= 0 && steps < 0x1p56)) {
+    fail("arange: steps of {} do not lead from {} to {}", step.as<double>(), start.as<double>(), stop.as<double>());
+  }
+  const DType dtype = options.dtype.value_or(whole ? DType::i64 : DType::f32);
+  Tensor values(core::iota(static_cast<int64_t>(steps), backend_for(options)));
+  if (!whole) values = values.to(DType::f64);
+  if (step.as<double>() != 1) values = std::move(values) * step;
+  if (start.as<double>() != 0) values = std::move(values) + start;
+  if (steps > 0 && dtype != values.dtype()) {
+    start.require_fit("arange", dtype);
+    Number(start.as<double>() + (steps - 1) * step.as<double>()).require_fit("arange", dtype);
+  }
+  return finish(values.array(), {dtype, options.device, options.requires_grad});
+}
+
+Tensor linspace(double start, double stop, int64_t count, const TensorOptions& options) {
+  core::checked_count("linspace", {count});
+  const Tensor index = Tensor(core::iota(count, backend_for(options))).to(DType::f64);
+  const double last = static_cast<double>(std::max<int64_t>(count - 1, 1)), step = (stop - start) / last;
+  // Each half counts from its own end, so both ends are exact.
+  const Tensor values = where(index < last / 2, start + index * step, stop - (last - index) * step);
+  return finish(values.array(), {options.dtype.value_or(DType::f32), options.device, options.requires_grad});
+}
+
+Tensor rand(const Shape& shape, const TensorOptions& options) {
+  return random_floats("rand", Distribution::uniform, shape, options);
+}
+
+Tensor randn(const Shape& shape, const TensorOptions& options) {
+  return random_floats("randn", Distribution::normal, shape, options);
+}
+
+Tensor randint(int64_t high, const Shape& shape, const TensorOptions& options) {
+  return randint(0, high, shape, options);
+}
+
+Tensor randint(Number low, Number high, const Shape& shape, const TensorOptions& options) {
+  core::checked_count("randint", shape);
+  const auto first = low.as<int64_t>(), end = high.as<int64_t>();
+  if (first >= end) fail("randint: there is no integer from {} up to, but not including, {}", first, end);
+  for (const int64_t bound : {first, end - 1}) Number(bound).require_fit("randint", options.dtype.value_or(DType::i64));
+  const uint64_t range = static_cast<uint64_t>(end) - static_cast<uint64_t>(first);
+  Tensor values(core::random(Distribution::integer, shape, DType::i64, backend_for(options), range));
+  if (first != 0) values = std::move(values) + first;
+  return finish(values.array(), options);
+}
+
+Tensor randperm(int64_t count, const TensorOptions& options) {
+  core::checked_count("randperm", {count});
+  Number(std::max<int64_t>(count - 1, 0)).require_fit("randperm", options.dtype.value_or(DType::i64));
+  return finish(randint(INT64_MAX, {count}, {.device = options.device}).topk(count).indices.array(), options);
+}
+
+Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOptions& options) {
+  const NoGrad guard;
+  if (weights.ndim() < 1 || weights.ndim() > 2) {
+    fail("multinomial: expected a vector or a matrix of weights, got shape {}", weights.shape());
+  }
+  const Shape shape = weights.shape().with(weights.ndim() - 1, count);
+  core::checked_count("multinomial", shape);
+  const Tensor w = weights.to(DType::f64);
+  if (!((w >= 0) & isfinite(w)).all().item<bool>()) fail("multinomial: weights must be finite and not negative");
+  const int64_t needed = options.replacement ? 1 : count;
+  if (((w > 0).sum(-1) < needed).any().item<bool>()) {
+    fail("multinomial: drawing {} with{} replacement needs at least {} positive weights in each row", count,
+         options.replacement ? "" : "out", needed);
+  }
+  const TensorOptions result_options{options.dtype, options.device, options.requires_grad};
+  // Without replacement, the winners of a race with exponential waiting times.
+  if (!options.replacement) {
+    const Tensor speed = where(w > 0, log(w) - log(-log1p(-rand_like(w))), -HUGE_VAL);
+    return finish(speed.topk(count).indices.array(), result_options);
+  }
+  Array drawn(shape, DType::i64, w.array().backend());
+  if (drawn.count() > 0) {
+    const int64_t classes = w.size(-1);
+    const Tensor running = (w / w.max(-1, true)).cumsum(-1);
+    const Tensor points = rand(shape, like(w, {})) * running.slice(-1, classes - 1, classes);
+    core::launch(drawn.backend(), &core::Backend::search,
+                 backend::SearchCall{w.numel() / classes, classes, count, running.array().data<double>(),
+                                     points.array().data<double>(), drawn.data<int64_t>()});
+  }
+  return finish(std::move(drawn), result_options);
+}
+
+Tensor zeros_like(const Tensor& model, const TensorOptions& options) {
+  return zeros(model.shape(), like(model, options));
+}
+Tensor ones_like(const Tensor& model, const TensorOptions& options) {
+  return ones(model.shape(), like(model, options));
+}
+Tensor full_like(const Tensor& model, Number value, const TensorOptions& options) {
+  return full(model.shape(), value, like(model, options));
+}
+Tensor rand_like(const Tensor& model, const TensorOptions& options) {
+  return rand(model.shape(), like(model, options));
+}
+Tensor randn_like(const Tensor& model, const TensorOptions& options) {
+  return randn(model.shape(), like(model, options));
+}
+Tensor randint_like(const Tensor& model, int64_t high, const TensorOptions& options) {
+  return randint(high, model.shape(), like(model, options));
+}
+
+}  // namespace reel

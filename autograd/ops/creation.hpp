@@ -1,0 +1,103 @@
+#pragma once
+
+// Functions that make tensors. Floats are f32 and integers i64, unless the options say otherwise.
+
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "../../tensor/random.hpp"
+#include "../tensor.hpp"
+
+namespace reel {
+
+struct TensorOptions {
+  std::optional<DType> dtype = {};
+  std::optional<Device> device = {};
+  bool requires_grad = false;
+};
+
+namespace core {
+
+/// A number, or a list in braces of these. It lives only as long as the call that it is written in.
+struct Literal {
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Literal(T value) : number(value) {}
+  Literal(std::initializer_list<Literal> list) : items(std::in_place, list.begin(), list.size()) {}
+
+  Number number{};
+  std::optional<std::span<const Literal>> items;
+};
+
+Tensor copy_from_host(const void* data, std::size_t count, DType dtype, const Shape& shape,
+                      const TensorOptions& options);
+
+}  // namespace core
+
+/// From nested braces: `tensor({{1., 2.}, {3., 4.}})`. One float among the values makes all of them floats.
+Tensor tensor(const core::Literal& values, const TensorOptions& options = {});
+
+/// A copy of `values`, in row-major order, that keeps their type.
+template <class T, std::size_t kExtent>
+  requires Element<std::remove_const_t<T>>
+Tensor from_data(std::span<T, kExtent> values, const Shape& shape, const TensorOptions& options = {}) {
+  return core::copy_from_host(values.data(), values.size(), dtype_of<std::remove_const_t<T>>, shape, options);
+}
+template <Element T>
+Tensor from_data(const std::vector<T>& values, const Shape& shape, const TensorOptions& options = {}) {
+  if constexpr (std::is_same_v<T, bool>) {
+    const std::vector<uint8_t> bytes(values.begin(), values.end());
+    return core::copy_from_host(bytes.data(), bytes.size(), DType::boolean, shape, options);
+  } else {
+    return from_data(std::span(values), shape, options);
+  }
+}
+
+Tensor zeros(const Shape& shape, const TensorOptions& options = {});
+Tensor ones(const Shape& shape, const TensorOptions& options = {});
+/// The dtype follows the kind of `value`.
+Tensor full(const Shape& shape, core::Number value, const TensorOptions& options = {});
+/// The identity matrix.
+Tensor eye(int64_t size, const TensorOptions& options = {});
+Tensor eye(int64_t rows, int64_t columns, const TensorOptions& options = {});
+
+/// From `start`, or 0, up to but not including `stop`. It is i64 if all arguments are integers.
+Tensor arange(core::Number stop, const TensorOptions& options = {});
+Tensor arange(core::Number start, core::Number stop, const TensorOptions& options = {});
+Tensor arange(core::Number start, core::Number stop, core::Number step, const TensorOptions& options = {});
+/// `count` evenly spaced values, with both ends.
+Tensor linspace(double start, double stop, int64_t count, const TensorOptions& options = {});
+
+/// Uniform in [0, 1).
+Tensor rand(const Shape& shape, const TensorOptions& options = {});
+/// Standard normal.
+Tensor randn(const Shape& shape, const TensorOptions& options = {});
+/// Integers from `low`, or 0, up to but not including `high`.
+Tensor randint(int64_t high, const Shape& shape, const TensorOptions& options = {});
+Tensor randint(core::Number low, core::Number high, const Shape& shape, const TensorOptions& options = {});
+/// 0 to count - 1 in random order.
+Tensor randperm(int64_t count, const TensorOptions& options = {});
+
+struct MultinomialOptions {
+  bool replacement = false;
+  std::optional<DType> dtype = {};
+  std::optional<Device> device = {};
+  bool requires_grad = false;
+};
+/// Draws `count` indices from a vector of weights, or from each row of a matrix. Weights need not sum to 1.
+Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOptions& options = {});
+Tensor multinomial(const Tensor& weights, int64_t count, std::same_as<bool> auto replacement) {
+  return multinomial(weights, count, {.replacement = replacement});
+}
+
+// The same with the shape, and by default the dtype and device, of `model`.
+Tensor zeros_like(const Tensor& model, const TensorOptions& options = {});
+Tensor ones_like(const Tensor& model, const TensorOptions& options = {});
+Tensor full_like(const Tensor& model, core::Number value, const TensorOptions& options = {});
+Tensor rand_like(const Tensor& model, const TensorOptions& options = {});
+Tensor randn_like(const Tensor& model, const TensorOptions& options = {});
+Tensor randint_like(const Tensor& model, int64_t high, const TensorOptions& options = {});
+
+}  // namespace reel

@@ -1,0 +1,142 @@
+#include "elementwise.hpp"
+
+#include <cmath>
+
+#include "../grad.hpp"
+#include "../record.hpp"
+#include "apply.hpp"
+#include "creation.hpp"
+
+namespace reel {
+namespace {
+
+using tape::apply;
+
+const Tensor& require_boolean(const char* op, const Tensor& x) {
+  if (x.dtype() != DType::boolean) core::fail("{}: expected booleans, got {}. Compare it with 0 first.", op, x.dtype());
+  return x;
+}
+
+Tensor integer_power(Tensor base, int64_t exponent) {
+  Tensor result = ones_like(base);
+  for (; exponent > 0; exponent /= 2, base = square(base)) {
+    if (exponent % 2 == 1) result = std::move(result) * base;
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor operator+(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Add>(a, b); }
+Tensor operator-(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Sub>(a, b); }
+Tensor operator*(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Mul>(a, b); }
+Tensor operator/(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Div>(a, b); }
+Tensor operator-(TensorArg x) { return apply<formula::Neg>(x); }
+
+const Tensor& Tensor::operator+=(TensorOrNumber other) const {
+  tape::apply_in_place<formula::Add>("+=", *this, other);
+  return *this;
+}
+
+const Tensor& Tensor::operator-=(TensorOrNumber other) const {
+  tape::apply_in_place<formula::Sub>("-=", *this, other);
+  return *this;
+}
+
+const Tensor& Tensor::operator*=(TensorOrNumber other) const {
+  tape::apply_in_place<formula::Mul>("*=", *this, other);
+  return *this;
+}
+
+const Tensor& Tensor::operator/=(TensorOrNumber other) const {
+  tape::apply_in_place<formula::Div>("/=", *this, other);
+  return *this;
+}
+
+Tensor operator==(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Equal>(a, b); }
+Tensor operator!=(TensorOrNumber a, TensorOrNumber b) { return apply<formula::NotEqual>(a, b); }
+Tensor operator<(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Less>(a, b); }
+Tensor operator<=(TensorOrNumber a, TensorOrNumber b) { return apply<formula::LessEqual>(a, b); }
+Tensor operator>(TensorOrNumber a, TensorOrNumber b) { return b < a; }
+Tensor operator>=(TensorOrNumber a, TensorOrNumber b) { return b <= a; }
+Tensor isnan(const Tensor& x) { return x != x; }
+Tensor isfinite(const Tensor& x) { return abs(x.detach()) < HUGE_VAL; }
+
+Tensor operator&(const Tensor& a, const Tensor& b) { return minimum(require_boolean("&", a), require_boolean("&", b)); }
+Tensor operator|(const Tensor& a, const Tensor& b) { return maximum(require_boolean("|", a), require_boolean("|", b)); }
+Tensor operator~(const Tensor& x) { return require_boolean("~", x) == false; }
+
+Tensor abs(TensorArg x) { return apply<formula::Abs>(x); }
+Tensor square(TensorArg x) { return apply<formula::Square>(x); }
+Tensor floor(TensorArg x) { return is_float(x->dtype()) ? apply<formula::Floor>(x) : x->clone(); }
+Tensor exp(TensorArg x) { return apply<formula::Exp>(x); }
+Tensor expm1(TensorArg x) { return apply<formula::Expm1>(x); }
+Tensor log(TensorArg x) { return apply<formula::Log>(x); }
+Tensor log1p(TensorArg x) { return apply<formula::Log1p>(x); }
+Tensor sqrt(TensorArg x) { return apply<formula::Sqrt>(x); }
+Tensor rsqrt(TensorArg x) { return apply<formula::Rsqrt>(x); }
+Tensor sin(TensorArg x) { return apply<formula::Sin>(x); }
+Tensor cos(TensorArg x) { return apply<formula::Cos>(x); }
+Tensor tanh(TensorArg x) { return apply<formula::Tanh>(x); }
+Tensor erf(TensorArg x) { return apply<formula::Erf>(x); }
+
+Tensor pow(TensorOrNumber base, TensorOrNumber exponent) {
+  if (base.tensor() && !exponent.tensor()) {
+    const Tensor& x = *base.tensor();
+    const auto power = exponent.number().as<double>();
+    if (!is_float(x.dtype())) {
+      if (!is_float(exponent.number().kind()) && power >= 0) return integer_power(x, exponent.number().as<int64_t>());
+    } else {
+      // The common powers cost a tenth of the general one.
+      if (power == 1) return x.clone();
+      if (power == 2) return square(x);
+      if (power == 3) return square(x) * x;
+      if (power == 0.5) return sqrt(x);
+      if (power == -0.5) return rsqrt(x);
+      if (power == -1) return 1 / x;
+      if (power == -2) return square(1 / x);
+    }
+  }
+  return apply<formula::Pow>(base, exponent);
+}
+
+Tensor maximum(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Maximum>(a, b); }
+Tensor minimum(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Minimum>(a, b); }
+Tensor clamp(TensorArg x, TensorOrNumber low, TensorOrNumber high) { return apply<formula::Clamp>(x, low, high); }
+
+Tensor clamp(TensorArg x, const ClampOptions& bounds) {
+  if (!bounds.min && !bounds.max) core::fail("clamp: give min, max or both");
+  if (bounds.min && bounds.max) return clamp(x, *bounds.min, *bounds.max);
+  return bounds.min ? where(*x <= *bounds.min, *bounds.min, x) : where(*x >= *bounds.max, *bounds.max, x);
+}
+
+Tensor where(const Tensor& condition, TensorOrNumber a, TensorOrNumber b) {
+  return apply<formula::Where>(condition.to(DType::boolean), a, b);
+}
+
+Tensor masked_fill(TensorArg x, const Tensor& condition, core::Number value) {
+  if (!core::broadcasts_to(condition.shape(), x->shape())) {
+    core::fail("masked_fill: a condition of shape {} does not broadcast to shape {}", condition.shape(), x->shape());
+  }
+  value.require_fit("masked_fill", x->dtype());
+  return backend::with_type(x->dtype(), [&]<class T>(T) { return where(condition, value.as<T>(), x); });
+}
+
+Tensor scaled(const Tensor& factor, const Tensor& value) { return apply<formula::Scale>(factor, value); }
+
+bool allclose(const Tensor& a, TensorOrNumber b, const AllcloseOptions& options) {
+  const NoGrad guard;
+  const Tensor x = a.to(DType::f64);
+  const Tensor y = b.tensor() ? b.tensor()->to(DType::f64) : full({}, b.number(), {DType::f64, a.device()});
+  tape::require_one_device("allclose", {&x, &y});
+  core::broadcast("allclose", x.shape(), y.shape());
+  Tensor close = (x == y) | (isfinite(y) & (abs(x - y) <= options.atol + options.rtol * abs(y)));
+  if (options.equal_nan) close = close | (isnan(x) & isnan(y));
+  return close.all().item<bool>();
+}
+
+bool allclose(const Tensor& a, TensorOrNumber b, double rtol, double atol) {
+  return allclose(a, b, {.rtol = rtol, .atol = atol});
+}
+
+}  // namespace reel

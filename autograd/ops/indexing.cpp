@@ -1,0 +1,160 @@
+#include "indexing.hpp"
+
+#include <algorithm>
+
+#include "../record.hpp"
+#include "creation.hpp"
+#include "shape.hpp"
+
+namespace reel {
+namespace {
+
+using core::Array;
+using core::fail;
+using tape::Backward;
+
+/// How a table and the entries picked from it belong together.
+struct Picking {
+  const char* op;
+  int axis;
+  bool per_element;
+
+  void launch(backend::Kernel<backend::IndexCall> core::Backend::* kernel, const Array& table, const Array& index,
+              const Array& picked) const {
+    if (picked.count() == 0) return;
+    const backend::Lines lines = core::lines_of(table.shape(), axis);
+    core::launch(
+        table.backend(), kernel,
+        backend::IndexCall{op, core::as_number(table.dtype()), lines, picked.count() / (lines.outer * lines.inner),
+                           index.data<int64_t>(), per_element, table.data(), picked.data()});
+  }
+};
+
+Tensor pick(const Tensor& x, const Tensor& index, const Shape& shape, const Picking& how);
+Tensor add_picked(Array&& table, const Tensor& base, const Tensor& index, const Tensor& source, const Picking& how);
+
+void pick_backward(Backward& pass) {
+  const auto& how = pass.attributes<Picking>();
+  const Array& grad = pass.grad().array();
+  if (const Array* total = pass.accumulator(0)) {
+    return how.launch(&core::Backend::scatter_add, *total, pass.saved(1), core::contiguous(grad));
+  }
+  pass.give(0, add_picked(core::full(pass.input_shape(0), 0, grad.dtype(), grad.backend()), Tensor(), pass.input(1),
+                          pass.grad(), how));
+}
+
+void scatter_add_backward(Backward& pass) {
+  if (pass.wants(2)) pass.give(2, pick(pass.grad(), pass.input(1), pass.input_shape(2), pass.attributes<Picking>()));
+  if (pass.wants(0)) pass.give(0, pass.take_grad());
+}
+
+constexpr tape::Op kIndexSelect{"index_select", pick_backward};
+constexpr tape::Op kGather{"gather", pick_backward};
+constexpr tape::Op kScatterAdd{"scatter_add", scatter_add_backward};
+
+Tensor pick(const Tensor& x, const Tensor& index, const Shape& shape, const Picking& how) {
+  Array result(shape, x.dtype(), x.array().backend());
+  how.launch(&core::Backend::gather, core::contiguous(x.array()), index.array(), result);
+  return tape::record(how.per_element ? kGather : kIndexSelect, std::move(result), {&x, &index},
+                      {.inputs = tape::input_bit(1)}, how);
+}
+
+/// `table` starts as a copy of `base`, or as zeros if that is absent.
+Tensor add_picked(Array&& table, const Tensor& base, const Tensor& index, const Tensor& source, const Picking& how) {
+  how.launch(&core::Backend::scatter_add, table, index.array(), core::contiguous(source.array(), table.dtype()));
+  return tape::record(kScatterAdd, std::move(table), {&base, &index, &source}, {.inputs = tape::input_bit(1)}, how);
+}
+
+/// The corner of `x` that `index` covers, with `whole_axis` left as it is.
+Tensor corner(const char* op, const char* role, Tensor x, const Shape& index, int whole_axis) {
+  bool fits = x.ndim() == index.rank();
+  for (int axis = 0; fits && axis < x.ndim(); ++axis) fits = axis == whole_axis || index[axis] <= x.shape()[axis];
+  if (!fits) {
+    fail("{}: an index of shape {} does not fit {} of shape {}: it needs the same rank, and must be no larger{}", op,
+         index, role, x.shape(), whole_axis < 0 ? "" : " on the other axes");
+  }
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (axis != whole_axis && index[axis] < x.shape()[axis]) x = slice(x, axis, 0, index[axis]);
+  }
+  return x;
+}
+
+}  // namespace
+
+Tensor tape::as_indices(const char* op, const Tensor& index) {
+  if (is_float(index.dtype()) || index.dtype() == DType::boolean) {
+    fail("{}: indices must be integers, got {}. Convert them with to(DType::i64).", op, index.dtype());
+  }
+  return contiguous(index.to(DType::i64));
+}
+
+Tensor tape::select_entries(const char* op, const Tensor& x, int axis, const Tensor& index) {
+  require_one_device(op, {&x, &index});
+  Shape shape = x.shape().without(axis);
+  for (int i = 0; i < index.ndim(); ++i) shape = shape.inserting(axis + i, index.shape()[i]);
+  return pick(x, as_indices(op, index), shape, {op, axis, false});
+}
+
+Tensor index_select(const Tensor& x, Axis axis, const Tensor& index) {
+  if (x.ndim() == 0) fail("index_select: a tensor of shape () has no axes");
+  if (index.ndim() > 1) fail("index_select: the index must be a vector, got shape {}. See gather.", index.shape());
+  return tape::select_entries("index_select", x, core::resolve_axis("index_select", axis, x.shape()), flatten(index));
+}
+
+Tensor gather(const Tensor& x, Axis axis, const Tensor& index) {
+  tape::require_one_device("gather", {&x, &index});
+  const int along = core::resolve_axis("gather", axis, x.shape());
+  return pick(corner("gather", "a tensor", x, index.shape(), along), tape::as_indices("gather", index), index.shape(),
+              {"gather", along, true});
+}
+
+Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& index, const Tensor& source) {
+  constexpr const char* kName = "scatter_add";
+  tape::require_one_device(kName, {&x, &index, &source});
+  const int along = core::resolve_axis(kName, axis, x.shape());
+  const DType dtype = core::promote(x.dtype(), source.dtype());
+  if (dtype == DType::boolean) fail("scatter_add: booleans cannot be added up. Convert them with to(DType::i64).");
+  const Shape covered = corner(kName, "a tensor", x.detach(), index.shape(), along).shape();
+  Tensor places = tape::as_indices(kName, index), addends = corner(kName, "a source", source, index.shape(), -1);
+  if (covered != x.shape()) {
+    // The kernel wants an index for every line, so the other lines get zeros.
+    std::vector<int64_t> amounts;
+    for (int i = x.ndim() - 1; i >= 0; --i) amounts.insert(amounts.end(), {0, x.shape()[i] - covered[i]});
+    places = pad(places, amounts);
+    addends = pad(addends, amounts);
+  }
+  Array table(x.shape(), dtype, x.array().backend());
+  core::copy_into(table, x.array());
+  return add_picked(std::move(table), x, places, addends, {kName, along, true});
+}
+
+Tensor one_hot(const Tensor& labels, int64_t num_classes) {
+  const Tensor index = tape::as_indices("one_hot", labels);
+  if (num_classes == -1) {
+    if (labels.numel() == 0) fail("one_hot: there are no labels to count the classes from. Give num_classes.");
+    num_classes = std::clamp<int64_t>(index.max().item<int64_t>(), 0, INT64_MAX - 1) + 1;
+  }
+  const Shape shape = labels.shape().inserting(labels.ndim(), num_classes);
+  core::checked_count("one_hot", shape);
+  return add_picked(core::full(shape, 0, DType::i64, index.array().backend()), Tensor(), index, ones_like(index),
+                    {"one_hot", labels.ndim(), true});
+}
+
+Topk topk(const Tensor& x, int64_t k, Axis axis, bool largest) {
+  if (x.ndim() == 0) fail("topk: a tensor of shape () has no axes");
+  const int along = core::resolve_axis("topk", axis, x.shape()), last = x.ndim() - 1;
+  const int64_t length = x.shape()[along];
+  if (k < 0 || k > length)
+    fail("topk: k must be from 0 to {} for axis {} of shape {}, got {}", length, along, x.shape(), k);
+  const Array rows = core::contiguous(x.array().transposed(along, last));
+  const Array found(rows.shape().with(last, k), DType::i64, rows.backend());
+  if (found.count() > 0) {
+    core::launch(rows.backend(), &core::Backend::topk,
+                 backend::TopkCall{core::as_number(x.dtype()), rows.count() / length, length, k, largest, rows.data(),
+                                   found.data<int64_t>()});
+  }
+  const Tensor indices(core::contiguous(found.transposed(along, last)));
+  return {gather(x, along, indices), indices};
+}
+
+}  // namespace reel

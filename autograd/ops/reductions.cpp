@@ -1,0 +1,187 @@
+#include "reductions.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "../record.hpp"
+#include "creation.hpp"
+#include "elementwise.hpp"
+#include "merged_axes.hpp"
+
+namespace reel {
+namespace {
+
+using core::AxisSet;
+using core::ReduceOp;
+using tape::Backward;
+using tape::Keep;
+
+struct Reduced {
+  AxisSet axes;
+  double divisor = 1;
+};
+
+Axes list_of(AxisSet set) {
+  Axes axes;
+  for (int axis = 0; set >> axis != 0; ++axis) {
+    if (core::contains(set, axis)) axes.push_back(axis);
+  }
+  return axes;
+}
+
+/// The result or its gradient, shaped to broadcast against the input.
+Tensor against_input(const Backward& pass, const Tensor& reduced) {
+  if (reduced.ndim() == 0 || reduced.ndim() == pass.input_shape(0).rank()) return reduced;
+  return reshape(reduced, core::reduced_shape(pass.input_shape(0), pass.attributes<Reduced>().axes, true));
+}
+
+void sum_backward(Backward& pass) {
+  const double divisor = pass.attributes<Reduced>().divisor;
+  const Tensor grad = divisor == 1 ? pass.take_grad() : pass.take_grad() / divisor;
+  pass.give(0, expand(against_input(pass, grad), pass.input_shape(0)));
+}
+
+void extreme_backward(Backward& pass) {
+  const Tensor x = pass.input(0);
+  const Tensor chosen = (x == against_input(pass, pass.result())) | isnan(x);
+  const Tensor ties = sum(chosen, list_of(pass.attributes<Reduced>().axes), true);
+  pass.give(0, where(chosen, against_input(pass, pass.grad()) / ties, 0));
+}
+
+void norm_backward(Backward& pass) {
+  const Tensor length = against_input(pass, pass.result());
+  pass.give(0, pass.input(0) / where(length == 0, HUGE_VAL, length) * against_input(pass, pass.grad()));
+}
+
+/// For each entry, the product of those before it, or after it. Unlike a division, it is right where some are 0.
+Tensor product_of_others(const Tensor& x, int axis, bool after, bool on_tape) {
+  if (!on_tape) return Tensor(core::scan(ReduceOp::prod, x.array(), axis, {.reverse = after, .exclusive = true}));
+  const int64_t length = x.shape()[axis];
+  const auto shifted = [&](const Tensor& y, int64_t by) {
+    std::vector<int64_t> amounts(std::size_t{2} * (x.ndim() - axis - 1), 0);
+    amounts.insert(amounts.end(), {after ? -by : by, after ? by : -by});
+    return pad(y, amounts, 1);
+  };
+  Tensor products = shifted(x, std::min<int64_t>(length, 1));
+  for (int64_t reach = 1; reach < length; reach *= 2) products = products * shifted(products, reach);
+  return products;
+}
+
+void prod_backward(Backward& pass) {
+  const tape::MergedAxes lines(pass.input_shape(0), pass.attributes<Reduced>().axes);
+  const Tensor x = lines.merge(pass.input(0));
+  Tensor others = product_of_others(x, lines.axis(), false, pass.builds_graph()) *
+                  product_of_others(x, lines.axis(), true, pass.builds_graph());
+  pass.give(0, lines.unmerge(others) * against_input(pass, pass.grad()));
+}
+
+constexpr tape::Op kSum{"sum", sum_backward};
+constexpr tape::Op kMean{"mean", sum_backward};
+constexpr tape::Op kProd{"prod", prod_backward};
+constexpr tape::Op kMax{"max", extreme_backward};
+constexpr tape::Op kMin{"min", extreme_backward};
+constexpr tape::Op kNorm{"norm", norm_backward};
+
+AxisSet nonempty_axes(const char* op, const Tensor& x, const Axes& axes) {
+  const AxisSet set = core::resolve_axes(op, axes, x.shape());
+  if (core::reduced_count(x.shape(), set) == 0) core::fail("{}: shape {} has no entries to choose from", op, x.shape());
+  return set;
+}
+
+Tensor reduce(const tape::Op& op, ReduceOp kind, const Tensor& x, Reduced how, bool keepdim, const Keep& keep = {}) {
+  return tape::record(op, core::reduce(kind, x.array(), how.axes, keepdim, how.divisor), {&x}, keep, how);
+}
+
+Tensor as_float(const Tensor& x) { return is_float(x.dtype()) ? x : x.to(DType::f32); }
+
+Tensor find_extreme(const char* op, ReduceOp kind, const Tensor& x, const Axes& axes, bool keepdim) {
+  const AxisSet set = nonempty_axes(op, x, axes);
+  if (axes.size() < 2) return Tensor(core::reduce(kind, x.array(), set, keepdim));
+  const tape::MergedAxes lines(x.shape(), set);
+  const core::Array found = core::reduce(kind, lines.merge(x.detach()).array(), 1U << lines.axis(), false);
+  return Tensor(core::reshaped(found, core::reduced_shape(x.shape(), set, keepdim)));
+}
+
+Tensor any_or_all(const char* op, bool all, const Tensor& x, const Axes& axes, bool keepdim) {
+  const AxisSet set = core::resolve_axes(op, axes, x.shape());
+  if (x.numel() == 0) return full(core::reduced_shape(x.shape(), set, keepdim), all, {.device = x.device()});
+  return Tensor(core::reduce(all ? ReduceOp::min : ReduceOp::max, x.to(DType::boolean).array(), set, keepdim));
+}
+
+double degrees_of_freedom(const char* op, const Tensor& x, const Axes& axes, VarianceOptions options) {
+  const int64_t count = core::reduced_count(x.shape(), core::resolve_axes(op, axes, x.shape()));
+  return std::max(0.0, static_cast<double>(count) - static_cast<double>(options.correction));
+}
+
+struct Running {
+  int axis;
+  bool reverse;
+};
+
+Tensor running_sum(const Tensor& x, Running how);
+
+constexpr tape::Op kCumsum{"cumsum", [](Backward& pass) {
+                             const auto [axis, reverse] = pass.attributes<Running>();
+                             pass.give(0, running_sum(pass.grad(), {axis, !reverse}));
+                           }};
+
+Tensor running_sum(const Tensor& x, Running how) {
+  return tape::record(kCumsum, core::scan(ReduceOp::sum, x.array(), how.axis, {.reverse = how.reverse}), {&x}, {}, how);
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
+  return reduce(kSum, ReduceOp::sum, x, {core::resolve_axes("sum", axes, x.shape())}, keepdim);
+}
+
+Tensor mean(const Tensor& x, const Axes& axes, bool keepdim) {
+  const AxisSet set = core::resolve_axes("mean", axes, x.shape());
+  const auto count = static_cast<double>(core::reduced_count(x.shape(), set));
+  if (!is_float(x.dtype())) return (sum(x, axes, keepdim).to(DType::f64) / count).to(DType::f32);
+  return reduce(kMean, ReduceOp::sum, x, {set, count}, keepdim);
+}
+
+Tensor prod(const Tensor& x, const Axes& axes, bool keepdim) {
+  return reduce(kProd, ReduceOp::prod, x, {core::resolve_axes("prod", axes, x.shape())}, keepdim, {.inputs = 1});
+}
+
+Tensor max(const Tensor& x, const Axes& axes, bool keepdim) {
+  return reduce(kMax, ReduceOp::max, x, {nonempty_axes("max", x, axes)}, keepdim, {.inputs = 1, .result = true});
+}
+
+Tensor min(const Tensor& x, const Axes& axes, bool keepdim) {
+  return reduce(kMin, ReduceOp::min, x, {nonempty_axes("min", x, axes)}, keepdim, {.inputs = 1, .result = true});
+}
+
+Tensor norm(const Tensor& x, const Axes& axes, bool keepdim) {
+  return reduce(kNorm, ReduceOp::norm, as_float(x), {core::resolve_axes("norm", axes, x.shape())}, keepdim,
+                {.inputs = 1, .result = true});
+}
+
+Tensor argmax(const Tensor& x, const Axes& axes, bool keepdim) {
+  return find_extreme("argmax", ReduceOp::argmax, x, axes, keepdim);
+}
+
+Tensor argmin(const Tensor& x, const Axes& axes, bool keepdim) {
+  return find_extreme("argmin", ReduceOp::argmin, x, axes, keepdim);
+}
+
+Tensor var(const Tensor& x, const Axes& axes, bool keepdim, VarianceOptions options) {
+  const double divisor = degrees_of_freedom("var", x, axes, options);
+  return sum(square(x - mean(x, axes, true)), axes, keepdim) / divisor;
+}
+
+Tensor stddev(const Tensor& x, const Axes& axes, bool keepdim, VarianceOptions options) {
+  const double divisor = degrees_of_freedom("stddev", x, axes, options);
+  return norm(x - mean(x, axes, true), axes, keepdim) / std::sqrt(divisor);
+}
+
+Tensor any(const Tensor& x, const Axes& axes, bool keepdim) { return any_or_all("any", false, x, axes, keepdim); }
+Tensor all(const Tensor& x, const Axes& axes, bool keepdim) { return any_or_all("all", true, x, axes, keepdim); }
+
+Tensor cumsum(const Tensor& x, Axis axis) {
+  return running_sum(x, {core::resolve_axis("cumsum", axis, x.shape()), false});
+}
+
+}  // namespace reel

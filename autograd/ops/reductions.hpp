@@ -1,0 +1,41 @@
+#pragma once
+
+// Reductions over one axis, several, or by default all. With `keepdim` the reduced axes stay, with size 1.
+
+#include "../tensor.hpp"
+
+namespace reel {
+
+/// Floats are added pairwise. Integers and booleans give i64.
+Tensor sum(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// Integers and booleans give f32, so `mean(a == b)` is a share.
+Tensor mean(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+Tensor prod(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// Only the values. NaN wins, and ties share the gradient equally.
+Tensor max(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+Tensor min(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// The index of the first largest, or smallest, entry. Over several axes it counts through them in row-major order.
+Tensor argmax(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+Tensor argmin(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// By default the divisor is the count less 1.
+Tensor var(const Tensor& x, const Axes& axes = {}, bool keepdim = false, VarianceOptions options = {});
+Tensor stddev(const Tensor& x, const Axes& axes = {}, bool keepdim = false, VarianceOptions options = {});
+/// The Euclidean norm. Its gradient at 0 is 0.
+Tensor norm(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// log(sum(exp(x))), without overflow.
+Tensor logsumexp(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// Whether any entry, or every entry, is true or nonzero.
+Tensor any(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+Tensor all(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+
+/// Running sums.
+Tensor cumsum(const Tensor& x, Axis axis);
+
+/// exp(x) / sum(exp(x)) along `axis`. Equal infinities count as equal numbers, so a line of only -inf is uniform.
+Tensor softmax(const Tensor& x, Axis axis = -1);
+/// The logarithm of softmax, which never clips.
+Tensor log_softmax(const Tensor& x, Axis axis = -1);
+/// The same after casting to `dtype`.
+Tensor log_softmax(const Tensor& x, Axis axis, DType dtype);
+
+}  // namespace reel

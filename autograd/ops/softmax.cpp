@@ -1,0 +1,93 @@
+// softmax, log_softmax and logsumexp, which share a kernel.
+
+#include <cmath>
+
+#include "../record.hpp"
+#include "apply.hpp"
+#include "merged_axes.hpp"
+#include "reductions.hpp"
+
+namespace reel {
+namespace {
+
+using backend::SoftmaxCall;
+using backend::SoftmaxOp;
+using core::Array;
+using tape::Backward;
+
+/// Lines of a dense array can be read where they lie, in whatever order its axes are.
+backend::Lines lines_in_memory(const Array& x, int axis) {
+  if (x.is_contiguous()) return core::lines_of(x.shape(), axis);
+  const int64_t length = x.shape()[axis], inner = length == 1 ? 1 : x.strides()[axis];
+  return {x.count() / (length * inner), length, inner};
+}
+
+struct Along {
+  SoftmaxOp op;
+  int axis;
+};
+
+void softmax_backward(Backward& pass) {
+  const auto [op, axis] = pass.attributes<Along>();
+  if (pass.builds_graph()) {
+    const Tensor &g = pass.grad(), y = pass.result();
+    return pass.give(0, op == SoftmaxOp::softmax ? formula::softmax_grad(g, y, sum(scaled(y, g), axis, true))
+                                                 : formula::log_softmax_grad(g, y, sum(g, axis, true)));
+  }
+  const Array &y = pass.saved(tape::Saved::kResult), &given = pass.grad().array();
+  const bool same_layout = (y.is_contiguous() && given.is_contiguous()) || y.strides() == given.strides();
+  Tensor result = same_layout && pass.owns_grad() ? pass.take_grad() : Tensor(Array::like(y, y.dtype()));
+  if (!same_layout) core::copy_into(result.array(), given);
+  if (y.count() > 0) {
+    core::launch(y.backend(), &core::Backend::softmax_backward,
+                 SoftmaxCall{op, y.dtype(), lines_in_memory(y, axis), y.data(),
+                             (same_layout ? given : result.array()).data(), result.array().data()});
+  }
+  pass.give(0, std::move(result));
+}
+
+// Through softmax, since exp(x - result) loses everything when x is large.
+void logsumexp_backward(Backward& pass) {
+  const int axis = pass.attributes<int>();
+  const Tensor grad = reshape(pass.grad(), pass.input_shape(0).with(axis, 1));
+  pass.give(0, softmax(pass.input(0), axis) * grad);
+}
+
+constexpr tape::Op kSoftmax{"softmax", softmax_backward};
+constexpr tape::Op kLogSoftmax{"log_softmax", softmax_backward};
+constexpr tape::Op kLogsumexp{"logsumexp", logsumexp_backward};
+
+Tensor normalise(const tape::Op& op, SoftmaxOp kind, const Tensor& x, Axis axis) {
+  const DType dtype = tape::common_float(op.name, {&x});
+  const int along = core::resolve_axis(op.name, axis, x.shape());
+  const Array source = x.array().is_dense() ? x.array() : core::clone(x.array());
+  Array result = Array::like(source, dtype);
+  if (result.count() > 0) {
+    core::launch(result.backend(), &core::Backend::softmax,
+                 SoftmaxCall{kind, dtype, lines_in_memory(source, along), source.data(), nullptr, result.data()});
+  }
+  return tape::record(op, std::move(result), {&x}, {.result = true}, Along{kind, along});
+}
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, Axis axis) { return normalise(kSoftmax, SoftmaxOp::softmax, x, axis); }
+Tensor log_softmax(const Tensor& x, Axis axis) { return normalise(kLogSoftmax, SoftmaxOp::log_softmax, x, axis); }
+Tensor log_softmax(const Tensor& x, Axis axis, DType dtype) { return log_softmax(x.to(dtype), axis); }
+
+Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdim) {
+  const core::AxisSet set = core::resolve_axes("logsumexp", axes, x.shape());
+  const tape::MergedAxes lines(x.shape(), set);
+  const Tensor merged = contiguous(lines.merge(is_float(x.dtype()) ? x : x.to(DType::f32)));
+  Array result(core::reduced_shape(x.shape(), set, keepdim), merged.dtype(), merged.array().backend());
+  if (merged.numel() == 0) {
+    core::fill(result, -HUGE_VAL);
+  } else {
+    core::launch(result.backend(), &core::Backend::softmax,
+                 SoftmaxCall{SoftmaxOp::logsumexp, merged.dtype(), core::lines_of(merged.shape(), lines.axis()),
+                             merged.array().data(), nullptr, result.data()});
+  }
+  return tape::record(kLogsumexp, std::move(result), {&merged}, {.inputs = 1}, lines.axis());
+}
+
+}  // namespace reel

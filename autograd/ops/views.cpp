@@ -1,0 +1,176 @@
+// Ops that give another view of the same elements.
+
+#include <algorithm>
+
+#include "../record.hpp"
+#include "shape.hpp"
+
+namespace reel {
+namespace {
+
+using core::Array;
+using core::fail;
+using tape::as_view_of;
+using tape::Backward;
+using tape::record;
+
+constexpr tape::Op kReshape{"reshape", [](Backward& pass) { pass.give(0, reshape(pass.grad(), pass.input_shape(0))); }};
+constexpr tape::Op kExpand{"expand", [](Backward& pass) { pass.give(0, pass.take_grad()); }};
+constexpr tape::Op kPermute{"permute", [](Backward& pass) {
+                              pass.give(0, permute(pass.grad(), core::inverse_order(pass.attributes<Axes>())));
+                            }};
+
+Tensor reshape_checked(const Tensor& x, const Shape& shape) {
+  return as_view_of(x, record(kReshape, core::reshaped(x.array(), shape), {&x}));
+}
+
+Tensor permute_checked(const Tensor& x, const Axes& order) {
+  return as_view_of(x, record(kPermute, x.array().permuted(order), {&x}, {}, order));
+}
+
+struct Window {
+  int axis;
+  bool drops_axis;
+  int64_t start, length, step;
+
+  Array of(const Array& whole) const {
+    if (!drops_axis) return whole.sliced(axis, start, length, step);
+    return whole.view(whole.shape().without(axis), whole.strides().without(axis), start * whole.strides()[axis]);
+  }
+};
+
+Tensor take_window(const Tensor& x, const Window& window);
+
+/// Slicing's adjoint: zeros, with the input in the window.
+constexpr tape::Op kUnslice{"unslice",
+                            [](Backward& pass) { pass.give(0, take_window(pass.grad(), pass.attributes<Window>())); }};
+
+void slice_backward(Backward& pass) {
+  const auto& window = pass.attributes<Window>();
+  const Array& grad = pass.grad().array();
+  // Adding into the window keeps a loop over x[t] linear in time.
+  if (const Array* total = pass.accumulator(0)) return core::add_into(window.of(*total), grad);
+  Array whole = core::full(pass.input_shape(0), 0, grad.dtype(), grad.backend());
+  core::copy_into(window.of(whole), grad);
+  pass.give(0, record(kUnslice, std::move(whole), {&pass.grad()}, {}, window));
+}
+
+constexpr tape::Op kSlice{"slice", slice_backward};
+
+Tensor take_window(const Tensor& x, const Window& window) {
+  return as_view_of(x, record(kSlice, window.of(x.array()), {&x}, {}, window));
+}
+
+int axis_to_cut(const char* op, const Tensor& x, Axis axis) {
+  if (x.ndim() == 0) fail("{}: a tensor of shape () has no axes. Use item() for its value.", op);
+  return core::resolve_axis(op, axis, x.shape());
+}
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Shape& shape) {
+  const auto free_axis = static_cast<int>(std::ranges::find(shape, -1) - shape.begin());
+  if (std::ranges::count(shape, -1) > 1) fail("reshape: only one size may be -1, got {}", shape);
+  Shape wanted = free_axis < shape.rank() ? shape.with(free_axis, 1) : shape;
+  const int64_t known = core::checked_count("reshape", wanted);
+  const bool fits = free_axis < shape.rank() ? known > 0 && x.numel() % known == 0 : known == x.numel();
+  if (!fits) fail("reshape: shape {} has {} elements, which do not fit shape {}", x.shape(), x.numel(), shape);
+  if (free_axis < shape.rank()) wanted[free_axis] = x.numel() / known;
+  return reshape_checked(x, wanted);
+}
+
+Tensor flatten(const Tensor& x, Axis first, Axis last) {
+  const int from = core::resolve_axis("flatten", first, x.shape()), to = core::resolve_axis("flatten", last, x.shape());
+  if (from > to) fail("flatten: axis {} comes after axis {}", first.value, last.value);
+  if (x.ndim() == 0) return reshape_checked(x, {1});
+  if (from == to) return x;
+  Shape shape;
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (axis <= from || axis > to) shape.push_back(axis == from ? x.shape().product(from, to + 1) : x.shape()[axis]);
+  }
+  return reshape_checked(x, shape);
+}
+
+Tensor squeeze(const Tensor& x, const Axes& axes) {
+  const core::AxisSet set = core::resolve_axes("squeeze", axes, x.shape());
+  Shape shape;
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (!core::contains(set, axis) || x.shape()[axis] != 1) shape.push_back(x.shape()[axis]);
+  }
+  return reshape_checked(x, shape);
+}
+
+Tensor unsqueeze(const Tensor& x, Axis axis) {
+  return reshape_checked(x, x.shape().inserting(core::resolve_new_axis("unsqueeze", axis, x.shape()), 1));
+}
+
+Tensor transpose(const Tensor& x, Axis a, Axis b) {
+  Axes order;
+  for (int axis = 0; axis < x.ndim(); ++axis) order.push_back(axis);
+  std::swap(order[core::resolve_axis("transpose", a, x.shape())], order[core::resolve_axis("transpose", b, x.shape())]);
+  return permute_checked(x, order);
+}
+
+Tensor permute(const Tensor& x, const Axes& order) {
+  if (order.rank() != x.ndim()) fail("permute: shape {} needs an order of {} axes, got {}", x.shape(), x.ndim(), order);
+  core::resolve_axes("permute", order, x.shape());
+  Axes resolved;
+  for (const int64_t axis : order) resolved.push_back(axis < 0 ? axis + x.ndim() : axis);
+  return permute_checked(x, resolved);
+}
+
+Tensor expand(const Tensor& x, const Shape& shape) {
+  Shape wanted = shape;
+  for (int axis = shape.rank() - 1, own = x.ndim() - 1; axis >= 0 && own >= 0; --axis, --own) {
+    if (shape[axis] == -1) wanted[axis] = x.shape()[own];
+  }
+  core::checked_count("expand", wanted);
+  if (!core::broadcasts_to(x.shape(), wanted)) {
+    fail("expand: shape {} does not expand to {}: only axes of size 1 can grow", x.shape(), shape);
+  }
+  return as_view_of(x, record(kExpand, x.array().expanded(wanted), {&x}));
+}
+
+Tensor slice(const Tensor& x, Axis axis, int64_t start, int64_t stop, int64_t step) {
+  const int along = axis_to_cut("slice", x, axis);
+  if (step < 1) fail("slice: the step must be positive, got {}", step);
+  const int64_t size = x.shape()[along];
+  const auto clip = [&](int64_t bound) { return std::clamp<int64_t>(bound < 0 ? bound + size : bound, 0, size); };
+  const int64_t span = clip(stop) - clip(start);
+  return take_window(x, {along, false, clip(start), span > 0 ? (span - 1) / step + 1 : 0, step});
+}
+
+Tensor select_index(const Tensor& x, Axis axis, int64_t position) {
+  const int along = axis_to_cut("index", x, axis);
+  const int64_t size = x.shape()[along];
+  if (position < -size || position >= size) {
+    fail("index {} is out of range for axis {} of shape {}", position, along, x.shape());
+  }
+  return take_window(x, {along, true, position < 0 ? position + size : position, 1, 1});
+}
+
+Tensors split(const Tensor& x, int64_t size, Axis axis) {
+  const int64_t total = x.shape()[axis_to_cut("split", x, axis)];
+  if (size < 1) fail("split: the size must be positive, got {}", size);
+  std::vector<int64_t> sizes(total / size, size);
+  if (total % size != 0 || total == 0) sizes.push_back(total % size);
+  return split(x, sizes, axis);
+}
+
+Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, Axis axis) {
+  const int along = axis_to_cut("split", x, axis);
+  Tensors parts;
+  int64_t start = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > x.shape()[along] - start) break;
+    parts.push_back(take_window(x, {along, false, start, size, 1}));
+    start += size;
+  }
+  if (parts.size() != sizes.size() || start != x.shape()[along]) {
+    fail("split: the sizes must not be negative, and must add up to {}, the size of axis {} in shape {}",
+         x.shape()[along], along, x.shape());
+  }
+  return parts;
+}
+
+}  // namespace reel

@@ -1,0 +1,122 @@
+#include "tensor.hpp"
+
+#include <ostream>
+
+#include "../tensor/fail.hpp"
+#include "../tensor/map.hpp"
+#include "../tensor/pool.hpp"
+#include "../tensor/print.hpp"
+#include "node.hpp"
+
+namespace reel {
+
+using core::fail;
+
+namespace tape {
+
+State::State(core::Array&& values) : rewrites_seen(values.storage().rewrites[0]), array(std::move(values)) {}
+State::~State() = default;
+
+void destroy(State* state) noexcept {
+  state->~State();
+  core::pool::release(state, sizeof(State));
+}
+
+}  // namespace tape
+
+Tensor::Tensor(core::Array&& array)
+    : state_(new(core::pool::allocate(sizeof(tape::State))) tape::State(std::move(array))) {}
+
+void Tensor::throw_absent() {
+  fail("the tensor is absent: it was default-constructed or moved from, or is a gradient that backward has not filled");
+}
+
+int64_t Tensor::size(Axis axis) const {
+  if (ndim() == 0) fail("size: a tensor of shape () has no axes");
+  return shape()[core::resolve_axis("size", axis, shape())];
+}
+
+core::Number Tensor::only_element() const {
+  if (numel() != 1) fail("item: expected one element, got shape {}. Use to_vector for several.", shape());
+  const auto read = [&](const core::Array& host) {
+    return backend::with_type(dtype(), [&]<class T>(T) { return core::Number(*host.data<T>()); });
+  };
+  return device().is_cuda() ? read(core::moved(array(), core::cpu_backend())) : read(array());
+}
+
+void* Tensor::host_data(const char* op, DType wanted, bool writes) const {
+  if (dtype() != wanted) fail("{}: asked for {}, but the tensor is {}. to_vector converts.", op, wanted, dtype());
+  if (device().is_cuda()) fail("{}: the tensor is on {}. Use to(Device::cpu()) or to_vector.", op, device());
+  if (!is_contiguous()) fail("{}: the tensor is a strided view. Use contiguous() or to_vector.", op);
+  if (writes) ++array().storage().version;
+  return array().data();
+}
+
+void Tensor::copy_to_host(void* out, DType dtype) const {
+  core::copy_into(core::Array::borrow(out, shape(), dtype), array());
+}
+
+Tensor Tensor::detach() const {
+  Tensor result(array());
+  result.state().detached = true;
+  result.state().rewrites_seen = array().storage().rewrites[1];
+  return result;
+}
+
+bool Tensor::is_leaf() const { return !requires_grad() || state().node->is_leaf(); }
+
+Tensor Tensor::set_requires_grad(bool wanted) const {
+  tape::State& self = state();
+  if (wanted == requires_grad()) return *this;
+  if (!is_leaf()) fail("set_requires_grad: the result of {} cannot be frozen. Use detach().", self.node->op->name);
+  if (!is_float(dtype())) fail("set_requires_grad: only f32 and f64 have gradients, got {}", dtype());
+  zero_grad();
+  std::swap(self.node, self.frozen);
+  if (wanted && !self.node) self.node = tape::Node::leaf(array());
+  return *this;
+}
+
+Tensor Tensor::grad() const { return requires_grad() ? state().node->grad : Tensor(); }
+
+void Tensor::zero_grad() const {
+  if (requires_grad()) state().node->grad = Tensor();
+}
+
+namespace {
+
+tape::NodeExtras& extras_of(const char* op, const Tensor& x) {
+  if (!x.requires_grad()) fail("{}: the tensor is not on the tape, since it requires no gradient", op);
+  return x.state().node->need_extras();
+}
+
+}  // namespace
+
+void Tensor::retain_grad() const { extras_of("retain_grad", *this).retains_grad = true; }
+
+HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
+  auto& hooks = extras_of("register_hook", *this).hooks;
+  HookHandle handle;
+  handle.hook_ = hooks.emplace_back(std::make_shared<tape::Hook>(tape::Hook{std::move(hook)}));
+  return handle;
+}
+
+Tensor Tensor::set_name(const std::string& name) const {
+  extras_of("set_name", *this).name = name;
+  return *this;
+}
+
+std::string Tensor::name() const {
+  const tape::Node* node = (requires_grad() ? state().node : state().frozen).get();
+  return node && node->extras ? node->extras->name : std::string();
+}
+
+std::ostream& operator<<(std::ostream& out, const Tensor& x) {
+  if (!x.defined()) return out << "absent";
+  core::print_values(out, x.array());
+  if (x.ndim() == 0) return out;
+  out << (x.ndim() > 1 ? '\n' : ' ') << x.dtype() << ' ' << x.shape();
+  if (x.device().is_cuda()) out << " on " << x.device();
+  return x.requires_grad() ? out << " requires grad" : out;
+}
+
+}  // namespace reel

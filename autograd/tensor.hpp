@@ -1,0 +1,285 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "../tensor/array.hpp"
+#include "../tensor/error.hpp"
+
+namespace reel {
+
+class Tensor;
+class TensorOrNumber;
+struct Topk;
+using Tensors = std::vector<Tensor>;
+/// Tensors by name: a model's weights, or the contents of a file.
+using StateDict = std::map<std::string, Tensor>;
+
+namespace tape {
+struct State;
+void destroy(State* state) noexcept;
+struct Hook {
+  std::function<Tensor(const Tensor&)> call;
+  bool removed = false;
+};
+}  // namespace tape
+
+/// A hook stays when its handle goes.
+class HookHandle {
+ public:
+  /// Stops the hook from being called.
+  void remove() const {
+    if (const auto hook = hook_.lock()) hook->removed = true;
+  }
+
+ private:
+  friend class Tensor;
+  std::weak_ptr<tape::Hook> hook_;
+};
+
+struct BackwardOptions {
+  /// Keeps what the graph saved, for another backward pass.
+  bool retain_graph = false;
+};
+
+struct VarianceOptions {
+  /// The divisor is the count less this.
+  int64_t correction = 1;
+};
+
+/// A shared handle to an array and its place on the tape. Copies are the same tensor; `clone` makes a new one.
+class Tensor {
+ public:
+  /// An absent tensor.
+  Tensor() = default;
+  /// A tensor over `array`, with no history.
+  explicit Tensor(core::Array&& array);
+  explicit Tensor(const core::Array& array) : Tensor(core::Array(array)) {}
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  // Only for variables: `t[0] = v` would rebind a temporary and write nothing.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  ~Tensor() = default;
+
+  /// False for an absent tensor, on which all else throws.
+  bool defined() const { return static_cast<bool>(state_); }
+  /// Whether both handles are one tensor.
+  bool is(const Tensor& other) const { return state_.get() == other.state_.get(); }
+
+  const Shape& shape() const& { return array().shape(); }
+  Shape shape() const&& { return array().shape(); }
+  int64_t size(Axis axis) const;
+  int ndim() const { return array().rank(); }
+  int64_t numel() const { return array().count(); }
+  DType dtype() const { return array().dtype(); }
+  Device device() const { return core::device_of(array().backend()); }
+  /// Whether it is row-major with no gaps, as `data` needs.
+  bool is_contiguous() const { return array().is_contiguous(); }
+
+  /// The only element, converted to T.
+  template <class T = double>
+  T item() const {
+    return only_element().as<T>();
+  }
+  /// All elements in row-major order, converted to T.
+  template <Element T>
+  std::vector<T> to_vector() const;
+  /// The elements of a contiguous CPU tensor that stores T. They last as long as the tensor.
+  template <Element T>
+  std::span<const T> data() const {
+    return {static_cast<const T*>(host_data("data", dtype_of<T>, false)), static_cast<std::size_t>(numel())};
+  }
+  /// The same, to write. The call counts as the write, so call it again after using the tensor in an op.
+  template <Element T>
+  std::span<T> mutable_data() const {
+    return {static_cast<T*>(host_data("mutable_data", dtype_of<T>, true)), static_cast<std::size_t>(numel())};
+  }
+
+  /// A converted copy, or this tensor if nothing changes.
+  [[nodiscard]] Tensor to(DType dtype) const;
+  [[nodiscard]] Tensor to(Device device) const;
+  /// The same elements, with no history.
+  [[nodiscard]] Tensor detach() const;
+  /// A contiguous copy, through which gradients flow.
+  [[nodiscard]] Tensor clone() const;
+
+  bool requires_grad() const;
+  /// Makes a tensor with no history a leaf that collects a gradient, or freezes such a leaf.
+  Tensor set_requires_grad(bool wanted = true) const;
+  /// Whether no recorded op made it.
+  bool is_leaf() const;
+  /// The gradient collected so far; absent if there is none.
+  Tensor grad() const;
+  /// Drops the collected gradient.
+  void zero_grad() const;
+  /// Adds this scalar's gradient to the `grad` of each leaf that it depends on.
+  void backward(BackwardOptions options = {}) const;
+  /// The same for any shape, starting from `gradient`.
+  void backward(const Tensor& gradient, BackwardOptions options = {}) const;
+
+  /// Makes `grad` work for a tensor that is no leaf.
+  void retain_grad() const;
+  /// Calls `hook` with this tensor's whole gradient in each backward pass. A hook that returns a tensor replaces it.
+  template <std::invocable<const Tensor&> Hook>
+  HookHandle register_hook(Hook hook) const;
+  /// A name for the tape's table and drawing. It needs a tensor that requires a gradient.
+  Tensor set_name(const std::string& name) const;
+  std::string name() const;
+
+  // Writes. Each either keeps gradients right or throws, now or when the stale value would be used.
+  const Tensor& fill_(core::Number value) const;
+  /// Broadcasts and converts `source`, which may be on another device.
+  const Tensor& copy_(const Tensor& source) const;
+  const Tensor& operator+=(TensorOrNumber other) const;
+  const Tensor& operator-=(TensorOrNumber other) const;
+  const Tensor& operator*=(TensorOrNumber other) const;
+  const Tensor& operator/=(TensorOrNumber other) const;
+
+  /// A view of one entry of the first axis; a negative index counts from the end.
+  Tensor operator[](Axis index) const;
+
+  // The functions of ops/reductions.hpp and ops/shape.hpp, as members.
+  Tensor sum(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor mean(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor max(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor min(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor prod(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor var(const Axes& axes = {}, bool keepdim = false, VarianceOptions options = {}) const;
+  Tensor stddev(const Axes& axes = {}, bool keepdim = false, VarianceOptions options = {}) const;
+  Tensor logsumexp(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor norm(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor argmax(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor argmin(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor any(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor all(const Axes& axes = {}, bool keepdim = false) const;
+  Tensor cumsum(Axis axis) const;
+  Topk topk(int64_t k, Axis axis = -1, bool largest = true) const;
+  [[nodiscard]] Tensor reshape(const Shape& shape) const;
+  [[nodiscard]] Tensor transpose(Axis a, Axis b) const;
+  [[nodiscard]] Tensor permute(const Axes& order) const;
+  [[nodiscard]] Tensor slice(Axis axis, int64_t start, int64_t stop, int64_t step = 1) const;
+  [[nodiscard]] Tensor flatten(Axis first = 0, Axis last = -1) const;
+  [[nodiscard]] Tensor squeeze(const Axes& axes = {}) const;
+  [[nodiscard]] Tensor unsqueeze(Axis axis) const;
+  [[nodiscard]] Tensor expand(const Shape& shape) const;
+  [[nodiscard]] Tensor contiguous() const;
+  [[nodiscard]] Tensors split(int64_t size, Axis axis = 0) const;
+  [[nodiscard]] Tensors split(const std::vector<int64_t>& sizes, Axis axis = 0) const;
+  [[nodiscard]] Tensor pad(const std::vector<int64_t>& amounts, core::Number value = 0) const;
+  [[nodiscard]] Tensor tril(int64_t diagonal = 0) const;
+  [[nodiscard]] Tensor triu(int64_t diagonal = 0) const;
+
+  // For the library's own ops.
+  const core::Array& array() const;
+  tape::State& state() const {
+    if (!state_) throw_absent();
+    return *state_;
+  }
+
+ private:
+  [[noreturn]] static void throw_absent();
+  core::Number only_element() const;
+  void* host_data(const char* op, DType wanted, bool writes) const;
+  HookHandle add_hook(std::function<Tensor(const Tensor&)> hook) const;
+  void copy_to_host(void* out, DType dtype) const;
+
+  core::Ref<tape::State> state_;
+};
+
+/// The values and, unless it is a scalar, the dtype and shape.
+std::ostream& operator<<(std::ostream& out, const Tensor& x);
+
+struct Topk {
+  Tensor values;
+  Tensor indices;
+};
+
+/// A tensor argument that knows whether it is a temporary, whose buffer the op may then take for its result.
+class TensorArg {
+ public:
+  TensorArg(const Tensor& tensor) : tensor_(&tensor), temporary_(false) {}
+  TensorArg(Tensor&& tensor) : tensor_(&tensor), temporary_(true) {}
+  const Tensor& operator*() const { return *tensor_; }
+  const Tensor* operator->() const { return tensor_; }
+  bool temporary() const { return temporary_; }
+
+ private:
+  const Tensor* tensor_;
+  bool temporary_;
+};
+
+/// An argument that may also be a plain number.
+class TensorOrNumber {
+ public:
+  TensorOrNumber(TensorArg x) : tensor_(&*x), temporary_(x.temporary()) {}
+  TensorOrNumber(const Tensor& x) : tensor_(&x), temporary_(false) {}
+  TensorOrNumber(Tensor&& x) : tensor_(&x), temporary_(true) {}
+  template <class T>
+    requires std::is_arithmetic_v<T> || std::is_same_v<T, core::Number>
+  TensorOrNumber(T number) : tensor_(nullptr), temporary_(false), number_(number) {}
+
+  /// Null for a number.
+  const Tensor* tensor() const { return tensor_; }
+  bool temporary() const { return temporary_; }
+  const core::Number& number() const { return number_; }
+
+ private:
+  const Tensor* tensor_;
+  bool temporary_;
+  core::Number number_{};
+};
+
+namespace tape {
+
+struct Node;
+void destroy(Node* node) noexcept;
+
+/// What the handles of one tensor share.
+struct State : core::Counted {
+  explicit State(core::Array&& values);
+  ~State();
+
+  uint32_t rewrites_seen;  ///< If the storage has counted more, a write through a view has outdated this history.
+  core::Array array;
+  core::Ref<Node> node;    ///< Null unless it requires a gradient.
+  core::Ref<Node> frozen;  ///< A frozen leaf's node, which keeps its hooks and its name.
+  bool detached = false;   ///< Whether it shares elements, but no history, with the tensor that it came from.
+  bool views_leaf = false;
+};
+
+}  // namespace tape
+
+inline const core::Array& Tensor::array() const { return state().array; }
+inline bool Tensor::requires_grad() const { return static_cast<bool>(state().node); }
+
+template <std::invocable<const Tensor&> Hook>
+HookHandle Tensor::register_hook(Hook hook) const {
+  return add_hook([hook = std::move(hook)](const Tensor& gradient) mutable -> Tensor {
+    if constexpr (std::is_void_v<decltype(hook(gradient))>) {
+      hook(gradient);
+      return {};
+    } else {
+      return hook(gradient);
+    }
+  });
+}
+
+template <Element T>
+std::vector<T> Tensor::to_vector() const {
+  std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(numel());
+  copy_to_host(values.data(), dtype_of<T>);
+  if constexpr (std::is_same_v<T, bool>) {
+    return {values.begin(), values.end()};
+  } else {
+    return values;
+  }
+}
+
+}  // namespace reel

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "node.hpp"
+
+namespace reel::tape {
+
+/// Sees each op of its thread, forward and backward. While it is set, no op reuses a buffer.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  /// After an op, recorded or not. An input that is absent, or a plain number, is null.
+  virtual void on_forward(const Op& op, std::span<const Tensor* const> inputs, const Tensor& result) = 0;
+  /// After a node's backward. `given` has the gradient that each input got, or an absent tensor.
+  virtual void on_backward(Node& node, const Tensor& grad, std::span<const Tensor> given) = 0;
+};
+
+struct ThreadState {
+  bool grad_enabled = true;
+  uint64_t sequence = 0;
+  Observer* observer = nullptr;
+};
+
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadState this_thread;
+
+/// Gives a variable a value until the end of the scope.
+template <class T>
+class [[nodiscard]] Override {
+ public:
+  Override(T& variable, std::type_identity_t<T> value) : variable_(variable), before_(std::exchange(variable, value)) {}
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+  ~Override() { variable_ = before_; }
+
+ private:
+  T& variable_;
+  T before_;
+};
+
+}  // namespace reel::tape

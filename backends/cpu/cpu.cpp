@@ -1,0 +1,31 @@
+#include "cpu.hpp"
+
+namespace reel::cpu {
+
+// Each is tier/table.cpp, compiled with other flags.
+namespace baseline {
+extern const backend::Backend table;
+}
+namespace avx2 {
+extern const backend::Backend table;
+}
+namespace avx512 {
+extern const backend::Backend table;
+}
+
+std::vector<const backend::Backend*> supported_tiers() {
+  std::vector<const backend::Backend*> tiers;
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512cd")) {
+    tiers.push_back(&avx512::table);
+  }
+  if (has_avx2) tiers.push_back(&avx2::table);
+#endif
+  tiers.push_back(&baseline::table);
+  return tiers;
+}
+
+}  // namespace reel::cpu

@@ -1,0 +1,44 @@
+sources += files('cpu.cpp', 'indexing.cpp', 'ordered.cpp', 'threads.cpp')
+
+tier_sources = files(
+  'tier/class_loss.cpp',
+  'tier/map.cpp',
+  'tier/map_rows.cpp',
+  'tier/matmul.cpp',
+  'tier/product.cpp',
+  'tier/random.cpp',
+  'tier/reduce.cpp',
+  'tier/softmax.cpp',
+  'tier/step.cpp',
+  'tier/table.cpp',
+)
+subdir('tier/image')
+subdir('tier/sequence')
+
+tiers = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2_flags = ['-mavx2', '-mfma']
+  # GCC 12 warns about its own AVX-512 intrinsics.
+  quiet = cpp.get_id() == 'gcc' ? ['-Wno-uninitialized', '-Wno-maybe-uninitialized'] : []
+  tiers += {
+    'avx2': avx2_flags,
+    'avx512': avx2_flags + ['-mavx512f', '-mavx512cd', '-mavx512dq', '-mavx512bw', '-mavx512vl'] + quiet,
+  }
+endif
+
+# Contraction is off so that a value does not depend on which copy of a loop computed it.
+tier_flags = ['-fno-exceptions', '-fno-math-errno', '-ffp-contract=off', '-fopenmp-simd'] + cpp.get_supported_arguments(
+  '-fvect-cost-model=dynamic',
+  '-Wno-ignored-attributes',
+)
+
+tier_libraries = []
+foreach tier, flags : tiers
+  tier_libraries += static_library('reel_' + tier, tier_sources,
+    cpp_args: tier_flags + flags + ['-DREEL_TIER=' + tier, '-DREEL_TIER_NAME="' + tier + '"', '-Dxsimd=xsimd_' + tier],
+    dependencies: xsimd,
+    override_options: ['cpp_std=c++20', 'optimization=2'],
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+  )
+endforeach

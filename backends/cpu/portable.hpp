@@ -1,0 +1,23 @@
+#pragma once
+
+// Kernels that gain nothing from wider vectors, and so serve every tier.
+
+#include "../backend.hpp"
+
+namespace reel::cpu {
+
+using backend::Status;
+
+const backend::Failure& failure();
+/// Records the calling thread's failure, and returns its status.
+Status bad_index(const char* op, int64_t value, int64_t position, int64_t limit);
+
+Status scan(const backend::ScanCall& call);
+Status topk(const backend::TopkCall& call);
+Status search(const backend::SearchCall& call);
+Status gather(const backend::IndexCall& call);
+Status scatter_add(const backend::IndexCall& call);
+Status iota(int64_t* out, int64_t count);
+Status confusion(const backend::ConfusionCall& call);
+
+}  // namespace reel::cpu

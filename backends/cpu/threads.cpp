@@ -1,0 +1,79 @@
+#include "threads.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <memory>
+#include <string>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace reel::cpu {
+namespace {
+
+std::atomic<int> chosen_count{0};
+
+#ifdef _OPENMP
+int cores_of(int64_t quota, int64_t period) {
+  return quota > 0 && period > 0 ? static_cast<int>(smaller(ceil_div(quota, period), kMaxThreads)) : kMaxThreads;
+}
+
+/// The tightest CPU quota of this process's cgroup and its parents (version 2), or of its container (version 1).
+int quota_cores() {
+  int64_t quota = 0, period = 0;
+  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  int cores = cores_of(quota, period);
+
+  std::filesystem::path group = "/";
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (line.starts_with("0::/")) group = line.substr(3);
+  }
+  for (;; group = group.parent_path()) {
+    // An unlimited group holds "max", which fails to read as a number.
+    if (std::ifstream("/sys/fs/cgroup" / group.relative_path() / "cpu.max") >> quota >> period) {
+      cores = std::min(cores, cores_of(quota, period));
+    }
+    if (!group.has_relative_path()) return cores;
+  }
+}
+#endif
+
+}  // namespace
+
+int thread_count() {
+#ifdef _OPENMP
+  static const int default_count = std::min(omp_get_max_threads(), quota_cores());
+  const int chosen = chosen_count.load(std::memory_order_relaxed);
+  return chosen > 0 ? chosen : default_count;
+#else
+  return 1;
+#endif
+}
+
+void set_thread_count(int count) { chosen_count.store(std::min(count, kMaxThreads), std::memory_order_relaxed); }
+
+void* scratch(int64_t bytes) {
+  thread_local std::unique_ptr<void, decltype(&std::free)> buffer{nullptr, &std::free};
+  thread_local int64_t capacity = 0;
+  if (bytes > capacity) {
+    buffer.reset(std::aligned_alloc(64, ceil_div(bytes, 64) * 64));
+    capacity = buffer ? bytes : 0;
+  }
+  return buffer.get();
+}
+
+void run_parts(int parts, void (*body)(const void* context, int part), const void* context) {
+#ifdef _OPENMP
+  // Always the whole team: libgomp ends the spare threads when a team shrinks, and makes new ones when it grows.
+#pragma omp parallel for schedule(static, 1) num_threads(thread_count())
+#endif
+  for (int part = 0; part < parts; ++part) body(context, part);
+}
+
+}  // namespace reel::cpu

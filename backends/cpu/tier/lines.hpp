@@ -1,0 +1,222 @@
+#pragma once
+
+// Lets softmax and the class losses be written once for any axis. A kernel is handed a group of lines, and works on
+// vectors that hold either successive classes of one line (Along) or one class of several lines (Across).
+
+#include "../../formulas/losses.hpp"
+#include "kernels.hpp"
+#include "simd.hpp"
+
+namespace reel::cpu::REEL_TIER {
+
+/// Lines up to this long are copied into a buffer, one line per lane. Rows then fill their vectors however short they
+/// are, and lines with a large stride do not evict each other from the cache between passes.
+inline constexpr int64_t kShortLine = 48;
+
+template <class T>
+using LineBuffer = Vec<T>[kShortLine];
+
+/// Adds `term(i)` for i below `count`, in blocks of blocks, so that long lines keep their accuracy.
+template <class V, class Term>
+REEL_INLINE V blocked_sum(int64_t count, Term term) {
+  constexpr int64_t kBlock = 64;
+  V total = 0;
+  for (int64_t i = 0; i < count;) {
+    V blocks = 0;
+    for (const int64_t blocks_end = smaller(count, i + kBlock * kBlock); i < blocks_end;) {
+      V block = 0;
+      for (const int64_t end = smaller(blocks_end, i + kBlock); i < end; ++i) block = block + term(i);
+      blocks = blocks + block;
+    }
+    total = total + blocks;
+  }
+  return total;
+}
+
+/// One line of adjacent elements.
+template <class T>
+struct Along {
+  using V = Vec<T>;
+  static constexpr int count = 1;
+  static constexpr int64_t class_stride = 1;
+  int64_t length, position;
+
+  /// One vector's worth of classes.
+  struct Cursor {
+    int64_t offset, lanes;
+    REEL_INLINE V load(const T* line) const { return V::load(line + offset, lanes); }
+    REEL_INLINE V per_class(const T* values) const { return load(values); }
+    REEL_INLINE void store(T* line, V v) const { v.store(line + offset, lanes); }
+    /// `v`, but `padding` in lanes past the end of the line.
+    REEL_INLINE V valid(V v, V padding) const {
+      return lanes == V::kWidth ? v : select(V::first_lanes(lanes), v, padding);
+    }
+  };
+
+  /// Where line `lane` of the group starts in the array.
+  REEL_INLINE int64_t start(int /*lane*/) const { return position * length; }
+  /// What cursors load the array through.
+  REEL_INLINE const T* read(const T* array, V* /*buffer*/) const { return array + start(0); }
+  /// What cursors store to. The array has the values after `commit`.
+  REEL_INLINE T* write(T* array, V* /*buffer*/) const { return array + start(0); }
+  REEL_INLINE void commit(T* /*array*/, const V* /*buffer*/) const {}
+
+  template <class F>
+  REEL_INLINE void each(F f) const {
+    for_vectors<T>(length, [&](int64_t i, int64_t lanes) REEL_LAMBDA { f(Cursor{i, lanes}); });
+  }
+  template <class F>
+  REEL_INLINE V sum(F term) const {
+    const int64_t whole = length / V::kWidth;
+    V total = blocked_sum<V>(whole, [&](int64_t i) REEL_LAMBDA { return term(Cursor{i * V::kWidth, V::kWidth}); });
+    if (const Cursor tail{whole * V::kWidth, length % V::kWidth}; tail.lanes > 0)
+      total = total + tail.valid(term(tail), 0);
+    return total.total();
+  }
+  /// From one partial result per lane to one result per line.
+  REEL_INLINE V finish_sum(V v) const { return v.total(); }
+  REEL_INLINE V finish_max(V v) const { return v.largest(); }
+
+  REEL_INLINE V load_positions(const T* values) const { return values[position]; }
+  REEL_INLINE void store_positions(T* values, V v) const { values[position] = v.first(); }
+  /// The vector of `f(lane)` for each line of the group.
+  template <class F>
+  REEL_INLINE V per_position(F f) const {
+    return f(0);
+  }
+};
+
+/// Up to kWidth lines, one per lane.
+template <class T>
+struct Across {
+  using V = Vec<T>;
+  int64_t length, position;
+  int count;
+  int64_t first, class_stride;  ///< Where the first line starts, and the step along it.
+
+  struct Cursor {
+    int64_t k, offset, lanes;
+    REEL_INLINE V load(const T* line) const { return V::load(line + offset, lanes); }
+    REEL_INLINE V per_class(const T* values) const { return values[k]; }
+    REEL_INLINE void store(T* line, V v) const { v.store(line + offset, lanes); }
+    REEL_INLINE V valid(V v, V /*padding*/) const { return v; }
+  };
+
+  REEL_INLINE bool buffered() const { return length <= kShortLine; }
+  REEL_INLINE Cursor at(int64_t k) const {
+    return buffered() ? Cursor{k, k * V::kWidth, V::kWidth} : Cursor{k, k * class_stride, count};
+  }
+  REEL_INLINE int64_t start(int lane) const { return first + lane * (class_stride == 1 ? length : 1); }
+
+  const T* read(const T* array, V* buffer) const {
+    if (!buffered()) return array + first;
+    T* copy = reinterpret_cast<T*>(buffer);
+    if (class_stride == 1) {
+      for (int64_t k = 0; k < length; k += V::kWidth) {
+        transpose_block(array + first + k, length, count, smaller(V::kWidth, length - k), copy + k * V::kWidth,
+                        V::kWidth, V::kWidth);
+      }
+    } else {
+      for (int64_t k = 0; k < length; ++k) buffer[k] = V::load(array + first + k * class_stride, count);
+    }
+    return copy;
+  }
+  REEL_INLINE T* write(T* array, V* buffer) const { return buffered() ? reinterpret_cast<T*>(buffer) : array + first; }
+  void commit(T* array, const V* buffer) const {
+    if (!buffered()) return;
+    if (class_stride == 1) {
+      for (int64_t k = 0; k < length; k += V::kWidth) {
+        const int64_t classes = smaller(V::kWidth, length - k);
+        transpose_block(reinterpret_cast<const T*>(buffer + k), V::kWidth, classes, count, array + first + k, length,
+                        classes);
+      }
+    } else {
+      for (int64_t k = 0; k < length; ++k) buffer[k].store(array + first + k * class_stride, count);
+    }
+  }
+
+  template <class F>
+  REEL_INLINE void each(F f) const {
+    for (int64_t k = 0; k < length; ++k) f(at(k));
+  }
+  template <class F>
+  REEL_INLINE V sum(F term) const {
+    return blocked_sum<V>(length, [&](int64_t k) REEL_LAMBDA { return term(at(k)); });
+  }
+  REEL_INLINE V finish_sum(V v) const { return v; }
+  REEL_INLINE V finish_max(V v) const { return v; }
+
+  REEL_INLINE V load_positions(const T* values) const { return V::load(values + position, count); }
+  REEL_INLINE void store_positions(T* values, V v) const { v.store(values + position, count); }
+  template <class F>
+  REEL_INLINE V per_position(F f) const {
+    T values[V::kWidth] = {};
+    for (int lane = 0; lane < count; ++lane) values[lane] = f(lane);
+    return V::load(values);
+  }
+};
+
+/// The sum over a group's lines of a per-position vector.
+template <class Group, class V>
+REEL_INLINE double sum_of_positions(const Group& group, V v) {
+  return select(V::first_lanes(group.count), v, 0).total().first();
+}
+
+/// How many threads a pass over `lines` deserves, at `cost` additions per element.
+REEL_INLINE int parts_for_lines(const Lines& lines, int cost) {
+  const int64_t positions = lines.outer * lines.inner;
+  return parts_for(positions * (lines.length * cost + 16), lines.inner == 1 ? positions : ceil_div(positions, 16));
+}
+
+/// Calls `visit(group, part)` until every line has been in one group.
+template <class T, class Visit>
+REEL_INLINE void for_groups(const Lines& lines, int parts, Visit visit) {
+  constexpr int kWidth = Vec<T>::kWidth;
+  const int64_t length = lines.length, inner = lines.inner;
+  if (inner == 1 && length > kShortLine) {
+    return parallel_for(lines.outer, parts, [&](int64_t begin, int64_t end, int part) {
+      for (int64_t position = begin; position < end; ++position) visit(Along<T>{length, position}, part);
+    });
+  }
+  // A group's lines are evenly spaced: all rows if the lines are rows, else those that share an outer index.
+  const int64_t run = inner == 1 ? lines.outer : inner, groups_per_run = ceil_div(run, kWidth);
+  parallel_for(groups_per_run * (inner == 1 ? 1 : lines.outer), parts, [&](int64_t begin, int64_t end, int part) {
+    int64_t o = begin / groups_per_run, i = begin % groups_per_run * kWidth;
+    for (int64_t group = begin; group < end; ++group) {
+      const int64_t first = inner == 1 ? i * length : o * length * inner + i;
+      visit(Across<T>{length, o * run + i, static_cast<int>(smaller(kWidth, run - i)), first, inner}, part);
+      i += kWidth;
+      if (i >= run) i = 0, ++o;
+    }
+  });
+}
+
+/// See formulas/losses.hpp.
+template <class V>
+struct Summary {
+  V top, rest;
+};
+
+/// Also hands each exp(shifted(x, top)) to `keep(cursor, value)`.
+template <class Group, class T, class Keep>
+REEL_INLINE Summary<Vec<T>> summarise(const Group& group, const T* x, Keep keep) {
+  using V = Vec<T>;
+  V top = -formula::kInfinity;
+  group.each([&](auto at) REEL_LAMBDA { top = fast_max(top, at.valid(at.load(x), top)); });
+  top = group.finish_max(top);
+  V seen = 0;  // 1 in the lanes that have met a top entry. The first in each lane stays out of the sum.
+  const V others = group.sum([&](auto at) REEL_LAMBDA {
+    const V value = at.load(x), power = exp(value - top), term = select(value == top, seen, power);
+    keep(at, select(value == top, 1, power));
+    seen = at.valid(select(value == top, 1, seen), seen);
+    return term;
+  });
+  return {top, others + (group.finish_sum(seen) - 1)};
+}
+
+template <class Group, class T>
+REEL_INLINE Summary<Vec<T>> summarise(const Group& group, const T* x) {
+  return summarise(group, x, [](auto, auto) REEL_LAMBDA {});
+}
+
+}  // namespace reel::cpu::REEL_TIER

@@ -1,0 +1,175 @@
+// Cuts an elementwise call into tiles. An operand that is strided, or of another dtype, passes through a dense buffer,
+// so each formula needs only one loop.
+
+#include "map_rows.hpp"
+
+namespace reel::cpu::REEL_TIER {
+namespace {
+
+constexpr int64_t kTileElements = 1024;
+constexpr int kCopy = formula::kernel_of<formula::Copy>;
+
+struct Tile {
+  void* data;
+  DType dtype;
+  int64_t row_stride, column_stride;
+};
+
+template <class To, class From>
+void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) {
+  // The compiler vectorises loops over bytes, but not over bools.
+  using Stored = std::conditional_t<std::is_same_v<To, bool>, uint8_t, To>;
+  const int64_t out_stride = to.column_stride, in_stride = from.column_stride;
+  for (int64_t r = 0; r < rows; ++r) {
+    Stored* out = static_cast<Stored*>(to.data) + r * to.row_stride;
+    const From* in = static_cast<const From*>(from.data) + r * from.row_stride;
+    if (out_stride == 1 && in_stride == 1 && columns >= 8) {
+#pragma omp simd
+      for (int64_t c = 0; c < columns; ++c) out[c] = convert<To>(in[c]);
+    } else if (out_stride == 1 && in_stride == 0 && columns >= 8) {
+      const Stored value = convert<To>(*in);
+#pragma omp simd
+      for (int64_t c = 0; c < columns; ++c) out[c] = value;
+    } else {
+#pragma GCC unroll 4
+      for (int64_t c = 0; c < columns; ++c) out[c * out_stride] = convert<To>(in[c * in_stride]);
+    }
+  }
+}
+
+void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) {
+  with_type(to.dtype, [&]<class To>(To) {
+    with_type(from.dtype, [&]<class From>(From) {
+      convert_tile<To, std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>>(to, from, rows, columns);
+    });
+  });
+}
+
+REEL_INLINE void* data_of(const MapOperand& operand) {
+  return operand.data ? operand.data : const_cast<unsigned char*>(operand.constant);
+}
+
+/// The last two axes are cut into tiles, and the tiles of all matrices are numbered in one sequence.
+class Tiling {
+ public:
+  explicit Tiling(const MapCall& call)
+      : call_(call), last_(call.rank - 1), rows_(last_ > 0 ? call.shape[last_ - 1] : 1), columns_(call.shape[last_]) {
+    bool transposes = false;
+    for (int i = 0; i < call.inputs && last_ > 0; ++i) {
+      transposes = transposes || (call.in[i].strides[last_] > 1 && call.in[i].strides[last_ - 1] == 1);
+    }
+    // A squarish tile uses every cache line that a transposed input loads.
+    tile_columns_ = smaller(columns_, transposes ? kTileElements / smaller(rows_, 16) : kTileElements);
+    tile_rows_ = tile_columns_ >= kTileElements / 4 && !transposes ? 1 : kTileElements / tile_columns_;
+    across_ = ceil_div(columns_, tile_columns_);
+    down_ = ceil_div(rows_, tile_rows_);
+    for (int axis = 0; axis < last_ - 1; ++axis) matrices_ *= call.shape[axis];
+  }
+
+  int64_t tiles() const { return matrices_ * down_ * across_; }
+  int64_t elements() const { return matrices_ * rows_ * columns_; }
+
+  void run(int64_t begin, int64_t end) const {
+    Buffers buffers;
+    for (int64_t number = begin; number < end; ++number) {
+      int64_t index[kMaxRank];
+      index[last_] = number % across_ * tile_columns_;
+      int64_t rest = number / across_;
+      for (int axis = last_ - 1; axis >= 0; --axis) {
+        const int64_t size = axis == last_ - 1 ? down_ : call_.shape[axis];
+        index[axis] = rest % size * (axis == last_ - 1 ? tile_rows_ : 1);
+        rest /= size;
+      }
+      run_tile(index, buffers);
+    }
+  }
+
+ private:
+  struct Buffers {
+    alignas(64) unsigned char in[kMaxMapInputs][kTileElements * 8];
+    alignas(64) unsigned char out[kTileElements * 8];
+    const void* holds[kMaxMapInputs] = {};  ///< The full tile that each buffer was filled from; broadcasts repeat it.
+  };
+
+  Tile tile_of(const MapOperand& operand, const int64_t* index) const {
+    int64_t offset = 0;
+    for (int axis = 0; axis <= last_; ++axis) offset += index[axis] * operand.strides[axis];
+    return {static_cast<char*>(data_of(operand)) + offset * size_of(operand.dtype), operand.dtype,
+            last_ > 0 ? operand.strides[last_ - 1] : 0, operand.strides[last_]};
+  }
+
+  void run_tile(const int64_t* index, Buffers& buffers) const {
+    const int64_t rows = last_ > 0 ? smaller(tile_rows_, rows_ - index[last_ - 1]) : 1;
+    const int64_t columns = smaller(tile_columns_, columns_ - index[last_]);
+    const Tile out = tile_of(call_.out, index);
+    if (call_.kernel == kCopy) return convert_tile(out, tile_of(call_.in[0], index), rows, columns);
+
+    const auto steps_by = [&](const Tile& tile, int64_t step) {
+      return tile.dtype == call_.dtype && tile.column_stride == step &&
+             (rows == 1 || tile.row_stride == step * columns);
+    };
+    const bool full = rows == tile_rows_ && columns == tile_columns_;
+    const void* in[kMaxMapInputs];
+    unsigned repeated = 0;
+    for (int i = 0; i < call_.inputs; ++i) {
+      const Tile tile = tile_of(call_.in[i], index);
+      if (steps_by(tile, 0)) repeated |= 1U << i;
+      const bool direct = steps_by(tile, 0) || steps_by(tile, 1);
+      in[i] = direct ? tile.data : buffers.in[i];
+      if (direct || (full && buffers.holds[i] == tile.data)) continue;
+      convert_tile({buffers.in[i], call_.dtype, columns, 1}, tile, rows, columns);
+      buffers.holds[i] = full ? tile.data : nullptr;
+    }
+    const bool direct = steps_by(out, 1);
+    const RowFunction row = row_kernels.function[call_.kernel][static_cast<int>(call_.dtype)];
+    row(rows * columns, direct ? out.data : buffers.out, in, repeated);
+    if (!direct) convert_tile(out, {buffers.out, call_.dtype, columns, 1}, rows, columns);
+  }
+
+  const MapCall& call_;
+  int last_;
+  int64_t rows_, columns_, tile_rows_, tile_columns_, down_, across_, matrices_ = 1;
+};
+
+[[gnu::noinline]] void run_tiled(const MapCall& call) {
+  const Tiling tiling(call);
+  const int parts = parts_for(tiling.elements() * (1 + row_kernels.cost[call.kernel]), tiling.tiles());
+  parallel_for(tiling.tiles(), parts, [&](int64_t begin, int64_t end, int /*part*/) { tiling.run(begin, end); });
+}
+
+[[gnu::noinline]] void run_dense_in_parts(const MapCall& call, unsigned repeated, int parts) {
+  constexpr int64_t kGrain = 64;  // So that threads share no cache line.
+  const int64_t count = call.shape[0], size = size_of(call.dtype);
+  parallel_for(ceil_div(count, kGrain), parts, [&](int64_t begin, int64_t end, int /*part*/) {
+    const int64_t start = begin * kGrain;
+    const void* in[kMaxMapInputs];
+    for (int i = 0; i < call.inputs; ++i) {
+      in[i] = static_cast<const char*>(data_of(call.in[i])) + (repeated >> i & 1 ? 0 : start * size);
+    }
+    row_kernels.function[call.kernel][static_cast<int>(call.dtype)](
+        smaller(end * kGrain, count) - start, static_cast<char*>(call.out.data) + start * size, in, repeated);
+  });
+}
+
+}  // namespace
+
+Status map(const MapCall& call) {
+  bool dense = call.rank == 1 && call.out.dtype == call.dtype && call.out.strides[0] == 1;
+  const void* in[kMaxMapInputs];
+  unsigned repeated = 0;
+  for (int i = 0; i < call.inputs; ++i) {
+    dense = dense && call.in[i].dtype == call.dtype && call.in[i].strides[0] <= 1;
+    repeated |= static_cast<unsigned>(call.in[i].strides[0] == 0) << i;
+    in[i] = data_of(call.in[i]);
+  }
+  if (!dense) {
+    run_tiled(call);
+  } else if (const int parts = parts_for(call.shape[0] * row_kernels.cost[call.kernel]); parts > 1) {
+    run_dense_in_parts(call, repeated, parts);
+  } else {
+    row_kernels.function[call.kernel][static_cast<int>(call.dtype)](call.shape[0], call.out.data, in, repeated);
+  }
+  return Status::ok;
+}
+
+}  // namespace reel::cpu::REEL_TIER

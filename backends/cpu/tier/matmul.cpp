@@ -1,0 +1,67 @@
+// Shares a batch of products out among threads.
+
+#include "product.hpp"
+
+namespace reel::cpu::REEL_TIER {
+namespace {
+
+template <class T>
+REEL_INLINE Product<T> product_of(const MatmulCall& call, int64_t batch) {
+  const auto operand = [&](const Matrix& matrix) {
+    return Operand<T>{static_cast<const T*>(matrix.data) + batch * matrix.batch_stride, matrix.row_stride,
+                      matrix.column_stride};
+  };
+  T* out = static_cast<T*>(call.out) + batch * call.m * call.n;
+  return {call.m,          call.n, call.k, operand(call.a),
+          operand(call.b), out,    call.n, static_cast<const T*>(call.bias),
+          call.accumulate};
+}
+
+/// Splitting the columns spares each thread the packing of the others' share of b, but makes it read all of a. With
+/// a transposed, as in a weight's gradient, the rows are split: each thread then keeps the same rows of the weight in
+/// the forward pass, the backward pass and the optimizer.
+template <class T>
+void multiply_in_parts(const Product<T>& whole, int parts) {
+  constexpr int64_t kColumnGrain = 64 / sizeof(T), kRowGrain = 2;
+  const bool a_transposed = whole.a.column_stride != 1;
+  const bool by_columns = whole.n >= kColumnGrain * parts && (a_transposed ? whole.m < 12 * parts : whole.m <= whole.n);
+  const int64_t size = by_columns ? whole.n : whole.m, grain = by_columns ? kColumnGrain : kRowGrain;
+  const int64_t pieces = ceil_div(size, grain);
+  parallel_for(pieces, static_cast<int>(smaller(parts, pieces)), [&](int64_t begin, int64_t end, int /*part*/) {
+    Product<T> mine = whole;
+    const int64_t first = begin * grain, count = smaller(end * grain, size) - first;
+    if (by_columns) {
+      mine.n = count;
+      mine.b = whole.b.from(0, first);
+      mine.out += first;
+      if (mine.bias) mine.bias += first;
+    } else {
+      mine.m = count;
+      mine.a = whole.a.from(first, 0);
+      mine.out += first * whole.out_stride;
+    }
+    multiply(mine);
+  });
+}
+
+template <class T>
+REEL_INLINE void multiply_batches(const MatmulCall& call) {
+  // A multiply-add in registers costs about an eighth of an addition in memory; reading the operands costs extra.
+  const int64_t work = call.m * call.n * call.k / 8 + (call.m + call.n) * call.k + call.m * call.n;
+  const int parts = parts_for(call.batches * work);
+  if (parts == 1 || call.batches % parts == 0 || call.batches >= 8 * parts || parts_for(work) < parts) {
+    return parallel_for(call.batches, parts, [&](int64_t begin, int64_t end, int /*part*/) {
+      for (int64_t batch = begin; batch < end; ++batch) multiply(product_of<T>(call, batch));
+    });
+  }
+  for (int64_t batch = 0; batch < call.batches; ++batch) multiply_in_parts(product_of<T>(call, batch), parts);
+}
+
+}  // namespace
+
+Status matmul(const MatmulCall& call) {
+  call.dtype == DType::f32 ? multiply_batches<float>(call) : multiply_batches<double>(call);
+  return Status::ok;
+}
+
+}  // namespace reel::cpu::REEL_TIER

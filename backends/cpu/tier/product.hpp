@@ -1,0 +1,32 @@
+#pragma once
+
+#include "kernels.hpp"
+
+namespace reel::cpu::REEL_TIER {
+
+template <class T>
+struct Operand {
+  const T* data;
+  int64_t row_stride, column_stride;
+  REEL_INLINE Operand from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+  REEL_INLINE Operand transposed() const { return {data, column_stride, row_stride}; }
+};
+
+/// out (m, n) = a (m, k) b (k, n), plus a row of `bias` or the old `out`. No size is 0, and one stride of b is 1.
+template <class T>
+struct Product {
+  int64_t m, n, k;
+  Operand<T> a, b;
+  T* out;
+  int64_t out_stride;
+  const T* bias = nullptr;
+  bool accumulate = false;
+};
+
+/// Computes a product on the calling thread, for matmul and for the kernels that are built on it.
+template <class T>
+void multiply(const Product<T>& product);
+
+}  // namespace reel::cpu::REEL_TIER

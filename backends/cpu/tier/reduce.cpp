@@ -1,0 +1,229 @@
+// Reductions. Floats are combined pairwise along any axis.
+
+#include "../../formulas/reductions.hpp"
+#include "../../scalar.hpp"
+#include "kernels.hpp"
+#include "simd.hpp"
+
+namespace reel::cpu::REEL_TIER {
+namespace {
+
+/// How many neighbouring lines are reduced together when they lie across memory.
+constexpr int64_t kColumns = 512;
+
+/// Calls `row(x, position)` for each line when lines are adjacent, else `columns(x, position, count)` for blocks.
+template <class T, class Row, class Columns>
+REEL_INLINE void for_lines(const ReduceCall& call, Row row, Columns columns) {
+  const int64_t outer = call.lines.outer, length = call.lines.length, inner = call.lines.inner;
+  const T* x = static_cast<const T*>(call.x);
+  const int parts = parts_for(outer * (length + 16) * inner, outer * ceil_div(inner, 64));
+  if (inner == 1) {
+    return parallel_for(outer, parts, [&](int64_t begin, int64_t end, int /*part*/) {
+      for (int64_t o = begin; o < end; ++o) row(x + o * length, o);
+    });
+  }
+  parallel_for(outer * inner, parts, [&](int64_t begin, int64_t end, int /*part*/) {
+    for (int64_t position = begin, o = begin / inner; position < end;) {
+      const int64_t left = position - o * inner, count = smaller(smaller(kColumns, inner - left), end - position);
+      columns(x + o * length * inner + left, position, count);
+      position += count;
+      if (left + count == inner) ++o;
+    }
+  });
+}
+
+template <class Fold, class T>
+struct FloatReduction {
+  using A = typename Fold::template Accumulator<T>;
+  using V = Vec<A>;
+  static constexpr int kWidth = V::kWidth;
+  static constexpr A kIdentity = Fold::template identity<A>;
+
+  static REEL_INLINE V term(const T* x, int64_t count = kWidth) {
+    V v = kIdentity;
+    if constexpr (std::is_same_v<A, T>) {
+      v = count == kWidth ? V::load(x) : select(V::first_lanes(count), V::load(x, count), v);
+    } else {
+      const auto narrow = Vec<T>::load(x, count).lanes;
+      REEL_UNROLL
+      for (int i = 0; i < kWidth; ++i) v.lanes[i] = narrow[i];
+    }
+    return Fold::term(v);
+  }
+
+  static REEL_INLINE V short_row(const T* x, int64_t length) {
+    V a = kIdentity, b = a, c = a, d = a;
+    int64_t i = 0;
+    for (; i + 4 * kWidth <= length; i += 4 * kWidth) {
+      a = Fold::combine(a, term(x + i));
+      b = Fold::combine(b, term(x + i + kWidth));
+      c = Fold::combine(c, term(x + i + 2 * kWidth));
+      d = Fold::combine(d, term(x + i + 3 * kWidth));
+    }
+    if (i > 0) a = Fold::combine(Fold::combine(a, b), Fold::combine(c, d));
+    for (; i < length; i += kWidth) a = Fold::combine(a, term(x + i, smaller(kWidth, length - i)));
+    return a;
+  }
+
+  static V long_row(const T* x, int64_t length) {
+    if (length <= 128 * kWidth) return short_row(x, length);
+    const int64_t half = length / (8 * kWidth) * (4 * kWidth);
+    const V first = long_row(x, half);
+    return Fold::combine(first, long_row(x + half, length - half));
+  }
+
+  static REEL_INLINE A row(const T* x, int64_t length) {
+    const V lanes = length <= 128 * kWidth ? short_row(x, length) : long_row(x, length);
+    return lanes.fold([](V a, V b) REEL_LAMBDA { return Fold::combine(a, b); }).first();
+  }
+
+  static void columns(const T* x, int64_t rows, int64_t stride, int64_t count, V* out) {
+    if (rows <= 16) {
+      return for_vectors<A>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
+        V even = term(x + i, lanes), odd = kIdentity;
+        int64_t r = 1;
+        for (; r + 1 < rows; r += 2) {
+          odd = Fold::combine(odd, term(x + r * stride + i, lanes));
+          even = Fold::combine(even, term(x + (r + 1) * stride + i, lanes));
+        }
+        if (r < rows) odd = Fold::combine(odd, term(x + r * stride + i, lanes));
+        out[i / kWidth] = Fold::combine(even, odd);
+      });
+    }
+    const int64_t half = ceil_div(rows, 32) * 16;
+    V second[kColumns / kWidth];
+    columns(x, half, stride, count, out);
+    columns(x + half * stride, rows - half, stride, count, second);
+    for (int64_t i = 0; i < ceil_div(count, kWidth); ++i) out[i] = Fold::combine(out[i], second[i]);
+  }
+
+  static REEL_INLINE V finish(V total, const ReduceCall& call) {
+    if constexpr (std::is_same_v<Fold, formula::NormFold>) return sqrt(total);
+    return call.divisor == 1 ? total : total / call.divisor;
+  }
+
+  static void run(const ReduceCall& call) {
+    const int64_t length = call.lines.length, inner = call.lines.inner;
+    T* out = static_cast<T*>(call.out);
+    if (const int parts = parts_for(length); parts > 1 && call.lines.outer * inner == 1) {
+      A partial[kMaxThreads];
+      parallel_for(length, parts, [&](int64_t begin, int64_t end, int part) {
+        partial[part] = row(static_cast<const T*>(call.x) + begin, end - begin);
+      });
+      V total = kIdentity;
+      for (int part = 0; part < parts; ++part) total = Fold::combine(total, V(partial[part]));
+      *out = static_cast<T>(finish(total, call).first());
+      return;
+    }
+    for_lines<T>(
+        call,
+        [&](const T* x, int64_t position) { out[position] = static_cast<T>(finish(row(x, length), call).first()); },
+        [&](const T* x, int64_t position, int64_t count) {
+          V totals[kColumns / kWidth];
+          columns(x, length, inner, count, totals);
+          for_vectors<A>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
+            const V result = finish(totals[i / kWidth], call);
+            if constexpr (std::is_same_v<A, T>) {
+              result.store(out + position + i, lanes);
+            } else {
+              for (int lane = 0; lane < lanes; ++lane) out[position + i + lane] = static_cast<T>(result.lanes[lane]);
+            }
+          });
+        });
+  }
+};
+
+template <class Fold, class T>
+struct IntegerReduction {
+  using A = typename Fold::template Accumulator<T>;
+  static REEL_INLINE A combine(A a, A b) { return Fold::combine(Scalar<A>(a), Scalar<A>(b)).value; }
+
+  static REEL_INLINE A row(const T* x, int64_t length) {
+    A total = Fold::template identity<A>;
+    for (int64_t i = 0; i < length; ++i) total = combine(total, x[i]);
+    return total;
+  }
+
+  static void run(const ReduceCall& call) {
+    const int64_t length = call.lines.length, inner = call.lines.inner;
+    A* out = static_cast<A*>(call.out);
+    for_lines<T>(
+        call, [&](const T* x, int64_t position) { out[position] = row(x, length); },
+        [&](const T* __restrict x, int64_t position, int64_t count) {
+          A* __restrict totals = out + position;
+          for (int64_t i = 0; i < count; ++i) totals[i] = x[i];
+          for (int64_t r = 1; r < length; ++r) {
+            for (int64_t i = 0; i < count; ++i) totals[i] = combine(totals[i], x[r * inner + i]);
+          }
+        });
+  }
+};
+
+template <class Fold, class T>
+using Reducer = std::conditional_t<std::is_floating_point_v<T>, FloatReduction<Fold, T>, IntegerReduction<Fold, T>>;
+
+/// Finding the best value, and then its first place, keeps both passes vectorised.
+template <class Fold, class T>
+int64_t best_of_row(const T* x, int64_t length) {
+  const T best = Reducer<Fold, T>::row(x, length);
+  if constexpr (std::is_floating_point_v<T>) {
+    using V = Vec<T>;
+    for (int64_t i = 0;; i += V::kWidth) {
+      const V v = V::load(x + i, smaller(V::kWidth, length - i));
+      const Mask<T> found = (v == best) | isnan(v);
+      if (any(found)) return i - static_cast<int>(select(found, -V::iota(), -V::kWidth).largest().first());
+    }
+  } else {
+    int64_t i = 0;
+    while (x[i] != best) ++i;
+    return i;
+  }
+}
+
+template <class Fold, class T>
+void find_best(const ReduceCall& call) {
+  const int64_t length = call.lines.length, inner = call.lines.inner;
+  auto* out = static_cast<int64_t*>(call.out);
+  for_lines<T>(
+      call, [&](const T* x, int64_t position) { out[position] = best_of_row<Fold>(x, length); },
+      [&](const T* x, int64_t position, int64_t count) {
+        T best[kColumns];
+        int64_t place[kColumns];
+        for (int64_t i = 0; i < count; ++i) best[i] = x[i], place[i] = 0;
+        for (int64_t r = 1; r < length; ++r) {
+#pragma omp simd
+          for (int64_t i = 0; i < count; ++i) {
+            const T value = x[r * inner + i];
+            const bool better = Fold::beats(value, best[i]);
+            best[i] = better ? value : best[i];
+            place[i] = better ? r : place[i];
+          }
+        }
+        for (int64_t i = 0; i < count; ++i) out[position + i] = place[i];
+      });
+}
+
+template <class T>
+void reduce_as(const ReduceCall& call) {
+  switch (call.op) {
+    case ReduceOp::sum: return Reducer<formula::SumFold, T>::run(call);
+    case ReduceOp::prod: return Reducer<formula::ProdFold, T>::run(call);
+    case ReduceOp::max: return Reducer<formula::MaxFold, T>::run(call);
+    case ReduceOp::min: return Reducer<formula::MinFold, T>::run(call);
+    case ReduceOp::argmax: return find_best<formula::MaxFold, T>(call);
+    case ReduceOp::argmin: return find_best<formula::MinFold, T>(call);
+    case ReduceOp::norm:
+      if constexpr (std::is_floating_point_v<T>) FloatReduction<formula::NormFold, T>::run(call);
+  }
+}
+
+}  // namespace
+
+Status reduce(const ReduceCall& call) {
+  with_type(call.dtype, [&]<class T>(T) {
+    if constexpr (!std::is_same_v<T, bool>) reduce_as<T>(call);
+  });
+  return Status::ok;
+}
+
+}  // namespace reel::cpu::REEL_TIER

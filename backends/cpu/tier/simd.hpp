@@ -1,0 +1,199 @@
+#pragma once
+
+// The vector type of the CPU kernels. Whatever differs between tiers or xsimd versions is here.
+//
+// This folder is compiled once per tier, with REEL_TIER and xsimd's namespace renamed. The linker would merge any other
+// inline function across tiers, so the code here uses no standard containers, algorithms or exceptions.
+
+#include <cfloat>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+#include <xsimd/xsimd.hpp>
+
+#include "../../dtype.hpp"
+
+#define REEL_LAMBDA __attribute__((always_inline))
+
+namespace reel::cpu::REEL_TIER {
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr int kVectorRegisters = 32;
+#else
+inline constexpr int kVectorRegisters = 16;
+#endif
+
+template <class T>
+struct Mask {
+  xsimd::batch_bool<T> lanes;
+  friend REEL_INLINE Mask operator&(Mask a, Mask b) { return {a.lanes & b.lanes}; }
+  friend REEL_INLINE Mask operator|(Mask a, Mask b) { return {a.lanes | b.lanes}; }
+  friend REEL_INLINE bool any(Mask a) { return xsimd::any(a.lanes); }
+};
+
+/// A vector of floats or doubles as a formula's value type.
+template <class T>
+struct Vec {
+  using Batch = xsimd::batch<T>;
+  using Register = decltype(Batch::data);
+  static constexpr int kWidth = Batch::size;
+  static constexpr double kSmallestNormal = sizeof(T) == 4 ? FLT_MIN : DBL_MIN;
+  Register lanes;
+
+  Vec() = default;
+  REEL_INLINE Vec(Register r) : lanes(r) {}
+  REEL_INLINE Vec(const Batch& b) : lanes(b.data) {}
+  REEL_INLINE Vec(double value) : Vec(Batch(static_cast<T>(value))) {}
+  REEL_INLINE Batch batch() const { return lanes; }
+  REEL_INLINE T first() const { return lanes[0]; }
+
+  static REEL_INLINE Vec load(const T* p) { return Batch::load_unaligned(p); }
+  REEL_INLINE void store(T* p) const { batch().store_unaligned(p); }
+
+  /// 0, 1, 2, ...
+  static REEL_INLINE Vec iota() { return iota(std::make_integer_sequence<int, kWidth>{}); }
+  static REEL_INLINE Mask<T> first_lanes(int64_t count) {
+#ifdef __AVX512F__
+    return {static_cast<decltype(xsimd::batch_bool<T>::data)>((1U << count) - 1)};
+#else
+    return iota() < static_cast<double>(count);
+#endif
+  }
+
+  /// The first `count` lanes, up to kWidth, and zeros after them. Memory past them is not touched.
+  static REEL_INLINE Vec load(const T* p, int64_t count) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return _mm512_maskz_loadu_ps(first_lanes(count).lanes.data, p);
+    if constexpr (sizeof(T) == 8) return _mm512_maskz_loadu_pd(first_lanes(count).lanes.data, p);
+#else
+    if (count == kWidth) return load(p);
+#if defined(__AVX2__)
+    if constexpr (sizeof(T) == 4) return _mm256_maskload_ps(p, _mm256_castps_si256(first_lanes(count).lanes.data));
+    if constexpr (sizeof(T) == 8) return _mm256_maskload_pd(p, _mm256_castpd_si256(first_lanes(count).lanes.data));
+#else
+    Register r{};
+    REEL_UNROLL
+    for (int i = 0; i < kWidth - 1; ++i) r[i] = i < count ? p[i] : T{};
+    return r;
+#endif
+#endif
+  }
+
+  REEL_INLINE void store(T* p, int64_t count) const {
+    if (count == kWidth) return store(p);
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(p, first_lanes(count).lanes.data, lanes);
+    if constexpr (sizeof(T) == 8) _mm512_mask_storeu_pd(p, first_lanes(count).lanes.data, lanes);
+#else
+    // AVX2's masked store is slower than this on AMD processors.
+    REEL_UNROLL
+    for (int i = 0; i < kWidth - 1; ++i) {
+      if (i < count) p[i] = lanes[i];
+    }
+#endif
+  }
+
+  /// Combines all lanes, and gives the result in each.
+  template <int kDistance = kWidth / 2, class Combine>
+  REEL_INLINE Vec fold(Combine combine) const {
+    const Vec folded = combine(*this, swap_lanes<kDistance>(std::make_integer_sequence<int, kWidth>{}));
+    if constexpr (kDistance > 1) return folded.template fold<kDistance / 2>(combine);
+    return folded;
+  }
+  REEL_INLINE Vec total() const {
+    return fold([](Vec a, Vec b) REEL_LAMBDA { return a + b; });
+  }
+  REEL_INLINE Vec largest() const {
+    return fold([](Vec a, Vec b) REEL_LAMBDA { return fast_max(a, b); });
+  }
+
+  /// Transposes a square of kWidth vectors, by swapping ever smaller blocks across the diagonal.
+  template <int kBlock = kWidth / 2>
+  static REEL_INLINE void transpose(Vec* rows) {
+    REEL_UNROLL
+    for (int i = 0; i < kWidth; ++i) {
+      if ((i & kBlock) == 0) swap_blocks<kBlock>(rows[i], rows[i + kBlock], std::make_integer_sequence<int, kWidth>{});
+    }
+    if constexpr (kBlock > 1) transpose<kBlock / 2>(rows);
+  }
+
+  friend REEL_INLINE Vec operator+(Vec a, Vec b) { return a.lanes + b.lanes; }
+  friend REEL_INLINE Vec operator-(Vec a, Vec b) { return a.lanes - b.lanes; }
+  friend REEL_INLINE Vec operator*(Vec a, Vec b) { return a.lanes * b.lanes; }
+  friend REEL_INLINE Vec operator/(Vec a, Vec b) { return a.lanes / b.lanes; }
+  friend REEL_INLINE Vec operator-(Vec a) { return -a.lanes; }
+  friend REEL_INLINE Mask<T> operator==(Vec a, Vec b) { return {a.batch() == b.batch()}; }
+  friend REEL_INLINE Mask<T> operator<(Vec a, Vec b) { return {a.batch() < b.batch()}; }
+  friend REEL_INLINE Mask<T> operator<=(Vec a, Vec b) { return {a.batch() <= b.batch()}; }
+  friend REEL_INLINE Mask<T> operator>(Vec a, Vec b) { return b < a; }
+  friend REEL_INLINE Mask<T> operator>=(Vec a, Vec b) { return b <= a; }
+
+  friend REEL_INLINE Vec select(Mask<T> m, Vec a, Vec b) { return xsimd::select(m.lanes, a.batch(), b.batch()); }
+  friend REEL_INLINE Mask<T> isnan(Vec x) { return {xsimd::isnan(x.batch())}; }
+  /// The processor's own maximum: with a NaN it may give either operand.
+  friend REEL_INLINE Vec fast_max(Vec a, Vec b) { return xsimd::max(a.batch(), b.batch()); }
+  friend REEL_INLINE Vec abs(Vec x) { return xsimd::abs(x.batch()); }
+  friend REEL_INLINE Vec fma(Vec a, Vec b, Vec c) { return xsimd::fma(a.batch(), b.batch(), c.batch()); }
+  friend REEL_INLINE Vec floor(Vec x) { return xsimd::floor(x.batch()); }
+  friend REEL_INLINE Vec sqrt(Vec x) { return xsimd::sqrt(x.batch()); }
+  friend REEL_INLINE Vec exp(Vec x) { return xsimd::exp(x.batch()); }
+  friend REEL_INLINE Vec expm1(Vec x) { return xsimd::expm1(x.batch()); }
+  friend REEL_INLINE Vec log(Vec x) { return xsimd::log(x.batch()); }
+  friend REEL_INLINE Vec log1p(Vec x) { return xsimd::log1p(x.batch()); }
+  friend REEL_INLINE Vec sin(Vec x) { return xsimd::sin(x.batch()); }
+  friend REEL_INLINE Vec cos(Vec x) { return xsimd::cos(x.batch()); }
+  friend REEL_INLINE Vec tanh(Vec x) { return xsimd::tanh(x.batch()); }
+  friend REEL_INLINE Vec erf(Vec x) { return xsimd::erf(x.batch()); }
+  /// The C library's, since xsimd's loses digits, and gives 0 for pow(0, 0) and pow(0, -1).
+  friend REEL_INLINE Vec pow(Vec a, Vec b) {
+    for (int i = 0; i < kWidth; ++i) {
+      if constexpr (sizeof(T) == 4) a.lanes[i] = __builtin_powf(a.lanes[i], b.lanes[i]);
+      if constexpr (sizeof(T) == 8) a.lanes[i] = __builtin_pow(a.lanes[i], b.lanes[i]);
+    }
+    return a;
+  }
+
+ private:
+  template <int... kLane>
+  static REEL_INLINE Vec iota(std::integer_sequence<int, kLane...> /*lanes*/) {
+    return Register{static_cast<T>(kLane)...};
+  }
+  template <int kDistance, int... kLane>
+  REEL_INLINE Vec swap_lanes(std::integer_sequence<int, kLane...> /*lanes*/) const {
+    return Register(__builtin_shufflevector(lanes, lanes, (kLane ^ kDistance)...));
+  }
+  template <int kBlock, int... kLane>
+  static REEL_INLINE void swap_blocks(Vec& a, Vec& b, std::integer_sequence<int, kLane...> /*lanes*/) {
+    const Register upper = a.lanes, lower = b.lanes;
+    a.lanes = __builtin_shufflevector(upper, lower, (kLane & kBlock ? kLane - kBlock + kWidth : kLane)...);
+    b.lanes = __builtin_shufflevector(upper, lower, (kLane & kBlock ? kLane + kWidth : kLane + kBlock)...);
+  }
+};
+
+/// Calls `step(offset, count)` for each vector of `length` elements. In all calls but the last, `count` is the
+/// constant kWidth, so that the masks of partial loads and stores fold away.
+template <class T, class Step>
+REEL_INLINE void for_vectors(int64_t length, Step step) {
+  constexpr int64_t kWidth = Vec<T>::kWidth;
+  int64_t i = 0;
+  for (; i + kWidth <= length; i += kWidth) step(i, kWidth);
+  if (i < length) step(i, length - i);
+}
+
+/// to[c * to_stride + r] = from[r * from_stride + c], for at most kWidth `rows` and `columns`. Each row that is written
+/// has `written` elements, with zeros after the first `rows`.
+template <class T>
+REEL_INLINE void transpose_block(const T* from, int64_t from_stride, int64_t rows, int64_t columns, T* to,
+                                 int64_t to_stride, int64_t written) {
+  using V = Vec<T>;
+  V block[V::kWidth];
+  REEL_UNROLL
+  for (int r = 0; r < V::kWidth; ++r) block[r] = r < rows ? V::load(from + r * from_stride, columns) : V(0);
+  V::transpose(block);
+  REEL_UNROLL
+  for (int c = 0; c < V::kWidth; ++c) {
+    if (c < columns) block[c].store(to + c * to_stride, written);
+  }
+}
+
+}  // namespace reel::cpu::REEL_TIER

@@ -1,0 +1,2 @@
+subdir('gpt')
+subdir('lessons')

@@ -1,0 +1,53 @@
+project('reel', 'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
+  add_project_arguments('-Wno-restrict', language: 'cpp')  # It misfires inside std::string.
+endif
+
+openmp = dependency('openmp', required: get_option('openmp'))
+xsimd = dependency('xsimd', version: '>=8.1', include_type: 'system')
+fmt = dependency('fmt', version: '>=9', include_type: 'system')
+zlib = dependency('zlib')
+
+# A subproject's own default options are ignored, and reel is of little use unoptimised.
+library_options = ['cpp_std=c++20'] + (meson.is_subproject() ? ['optimization=2'] : [])
+library_flags = cpp.get_supported_arguments('-fno-semantic-interposition', '-fvisibility-inlines-hidden')
+if get_option('b_sanitize').contains('address')
+  library_flags += '-DREEL_NO_POOL'
+endif
+
+# Each folder adds to these.
+sources = []
+private_dependencies = [openmp, fmt, zlib]
+
+subdir('backends')
+subdir('tensor')
+subdir('autograd')
+subdir('nn')
+
+libreel = library('reel', sources,
+  cpp_args: library_flags,
+  link_whole: tier_libraries,
+  link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
+  dependencies: private_dependencies,
+  override_options: library_options,
+  version: meson.project_version(),
+  install: true,
+)
+
+reel_dep = declare_dependency(link_with: libreel, include_directories: include_directories('include'))
+meson.override_dependency('reel', reel_dep)
+
+subdir('backends/cuda')
+subdir('nn/distributed')
+if not meson.is_subproject()
+  subdir('examples')
+  subdir('tests')
+  subdir('benchmarks')
+endif

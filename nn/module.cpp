@@ -1,0 +1,203 @@
+#include "module.hpp"
+
+#include <cxxabi.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <ostream>
+#include <typeinfo>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "../autograd/grad.hpp"
+#include "../autograd/ops/elementwise.hpp"
+#include "../autograd/write.hpp"
+
+namespace reel::nn {
+namespace {
+
+using core::fail;
+
+NamedTensors without_repeats(NamedTensors all) {
+  std::unordered_set<const tape::State*> seen;
+  std::erase_if(all, [&](const auto& entry) { return !seen.insert(&entry.second.state()).second; });
+  return all;
+}
+
+std::string type_name(const Module& module) {
+  const std::unique_ptr<char, decltype(&std::free)> readable(
+      abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), &std::free);
+  const std::string name = readable ? readable.get() : "Module";
+  const std::size_t scope = name.rfind("::", name.find('<'));
+  return scope == std::string::npos ? name : name.substr(scope + 2);
+}
+
+std::string with_commas(int64_t count) {
+  std::string digits = std::to_string(count);
+  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, ",");
+  return digits;
+}
+
+/// Converts everything first, so that running out of memory changes nothing.
+template <class Convert>
+void convert_all(const NamedTensors& tensors, Convert convert) {
+  const NoGrad guard;
+  Tensors converted;
+  for (const auto& [name, tensor] : tensors) converted.push_back(convert(tensor));
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!converted[i].is(tensors[i].second)) tape::replace_values(tensors[i].second, converted[i].array());
+  }
+}
+
+}  // namespace
+
+void mark_listed(const Tensor& parameter) {
+  const tape::State& state = parameter.state();
+  const tape::Node* node = (state.node ? state.node : state.frozen).get();
+  if (node && node->extras && node->extras->unlisted) node->extras->unlisted.reset();
+}
+
+void Module::require_new_name(const char* op, const std::string& name) const {
+  const auto has = [&](const auto& list) {
+    return std::ranges::any_of(list, [&](const auto& entry) { return entry.first == name; });
+  };
+  if (name.empty() || name.find('.') != std::string::npos)
+    fail("{}: a name must not be empty or hold a dot: '{}'", op, name);
+  if (has(parameters_) || has(buffers_) || has(children_)) fail("{}: this module already has a '{}'", op, name);
+}
+
+Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
+  require_new_name("add", name);
+  return *children_.emplace_back(name, std::move(child)).second;
+}
+
+Tensor Module::parameter(const std::string& name, const Tensor& value) {
+  require_new_name("parameter", name);
+  if (!value.is_leaf()) fail("parameter: '{}' is the result of a recorded op. Register its detach().clone().", name);
+  const bool is_new = !value.requires_grad();
+  value.set_requires_grad(true);
+  tape::Node& node = *value.state().node;
+  if (is_new || !node.extras) {
+    node.need_extras().unlisted =
+        std::make_shared<const std::string>(core::text("'{}' of shape {}", name, value.shape()));
+  }
+  if (node.extras->name.empty()) node.extras->name = name;
+  return parameters_.emplace_back(name, value).second;
+}
+
+Tensor Module::buffer(const std::string& name, const Tensor& value) {
+  require_new_name("buffer", name);
+  if (value.requires_grad()) fail("buffer: '{}' requires a gradient. Make it a parameter, or detach() it.", name);
+  return buffers_.emplace_back(name, value).second;
+}
+
+void Module::collect(NamedTensors& out, const std::string& prefix, bool with_buffers) const {
+  for (const auto& [name, tensor] : parameters_) out.emplace_back(prefix + name, tensor);
+  if (with_buffers) {
+    for (const auto& [name, tensor] : buffers_) out.emplace_back(prefix + name, tensor);
+  }
+  for (const auto& [name, child] : children_) child->collect(out, prefix + name + ".", with_buffers);
+}
+
+NamedTensors Module::collect(bool with_buffers) const {
+  NamedTensors all;
+  collect(all, "", with_buffers);
+  return all;
+}
+
+NamedTensors Module::named_parameters() const {
+  NamedTensors named = without_repeats(collect(false));
+  for (const auto& [name, tensor] : named) mark_listed(tensor);
+  return named;
+}
+
+Tensors Module::parameters() const {
+  Tensors tensors;
+  for (auto& [name, tensor] : named_parameters()) tensors.push_back(std::move(tensor));
+  return tensors;
+}
+
+void Module::zero_grad() const {
+  for (const auto& [name, tensor] : parameters_) tensor.zero_grad();
+  for (const auto& [name, child] : children_) child->zero_grad();
+}
+
+StateDict Module::state_dict() const {
+  StateDict state;
+  for (const auto& [name, tensor] : collect(true)) state.emplace(name, Tensor(core::clone(tensor.array())));
+  return state;
+}
+
+void Module::load_state_dict(const StateDict& state) {
+  const NoGrad guard;
+  const NamedTensors own = collect(true);
+  std::string problems;
+  std::unordered_set<std::string> names;
+  std::unordered_map<const tape::State*, const StateDict::value_type*> sources;
+  for (const auto& [name, tensor] : own) {
+    names.insert(name);
+    const auto found = state.find(name);
+    if (found == state.end() || !found->second.defined()) continue;
+    const auto& [first_name, first] = *sources.emplace(&tensor.state(), &*found).first->second;
+    const Tensor& value = found->second;
+    if (value.shape() != tensor.shape()) {
+      problems += core::text("\n  misshapen: '{}' is {}, expected {}", name, value.shape(), tensor.shape());
+    } else if (first_name != name && first.shape() == value.shape() &&
+               !allclose(value, first.to(value.device()), {.rtol = 0, .atol = 0, .equal_nan = true})) {
+      problems += core::text("\n  conflicting: '{}' and '{}' are one shared tensor, but differ", first_name, name);
+    }
+  }
+  for (const auto& [name, tensor] : own) {
+    if (!sources.contains(&tensor.state())) problems += core::text("\n  missing: '{}'", name);
+  }
+  for (const auto& [name, tensor] : state) {
+    if (!names.contains(name)) problems += core::text("\n  unexpected: '{}'", name);
+  }
+  if (!problems.empty()) fail("load_state_dict: the state does not fit the module, so nothing was loaded:{}", problems);
+
+  // Copies first: a source may be another of this module's tensors, and a transfer may fail.
+  std::vector<std::pair<Tensor, Tensor>> writes;
+  for (const auto& [name, tensor] : without_repeats(own)) {
+    const tape::Write checked("load_state_dict", {&tensor});
+    writes.emplace_back(tensor, sources.at(&tensor.state())->second.clone().to(tensor.device()));
+  }
+  for (const auto& [tensor, value] : writes) tensor.copy_(value);
+}
+
+void Module::train(bool training) {
+  training_ = training;
+  for (const auto& [name, child] : children_) child->train(training);
+}
+
+void Module::to(Device device) {
+  core::backend_of(device);
+  convert_all(without_repeats(collect(true)), [&](const Tensor& x) { return x.to(device); });
+}
+
+void Module::to(DType dtype) {
+  if (!is_float(dtype)) fail("to: a module's parameters must be f32 or f64, got {}", dtype);
+  convert_all(without_repeats(collect(true)), [&](const Tensor& x) { return is_float(x.dtype()) ? x.to(dtype) : x; });
+}
+
+void Module::print(std::ostream& out, int depth) const {
+  int64_t count = 0, frozen = 0;
+  for (const auto& [name, tensor] : without_repeats(collect(false))) {
+    count += tensor.numel();
+    frozen += tensor.requires_grad() ? 0 : tensor.numel();
+  }
+  out << type_name(*this);
+  if (const std::string settings = describe(); !settings.empty()) out << '(' << settings << ')';
+  if (count > 0) out << "  " << with_commas(count) << (count == 1 ? " parameter" : " parameters");
+  if (frozen > 0) out << ", " << with_commas(frozen) << " frozen";
+  for (const auto& [name, child] : children_) {
+    out << '\n' << std::string(std::size_t{2} * (depth + 1), ' ') << name << ": ";
+    child->print(out, depth + 1);
+  }
+}
+
+std::ostream& operator<<(std::ostream& out, const Module& module) {
+  module.print(out, 0);
+  return out;
+}
+
+}  // namespace reel::nn

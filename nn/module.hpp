@@ -1,0 +1,101 @@
+#pragma once
+
+#include <concepts>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "../autograd/tensor.hpp"
+
+namespace reel::nn {
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+/// A tree of named parameters, buffers and child modules. Derive from it, and write a `forward` of any signature.
+class Module {
+ public:
+  Module() = default;
+  Module(Module&&) = default;
+  Module& operator=(Module&&) & = default;
+  virtual ~Module() = default;
+
+  /// Moves a child to the heap, so the reference stays good when this module moves.
+  template <std::derived_from<Module> M>
+  M& add(const std::string& name, M module) {
+    return static_cast<M&>(adopt(name, std::make_unique<M>(std::move(module))));
+  }
+  /// Registers a tensor to train, and returns it. Two modules may register the same one.
+  Tensor parameter(const std::string& name, const Tensor& value);
+  /// Registers a tensor that is saved and moved with the module, but not trained.
+  Tensor buffer(const std::string& name, const Tensor& value);
+
+  /// Those of all descendants too, frozen ones included; a shared one comes once.
+  Tensors parameters() const;
+  /// The same, with names such as "hidden.weight".
+  NamedTensors named_parameters() const;
+  /// Drops every parameter's gradient.
+  void zero_grad() const;
+
+  /// A copy of all parameters and buffers, which training does not change.
+  StateDict state_dict() const;
+  /// Copies values in, converting their dtype and device. If any key is missing, unexpected or misshapen, it lists
+  /// them all and changes nothing. A shared parameter needs only one of its names.
+  void load_state_dict(const StateDict& state);
+
+  /// Switches all descendants to training, or to evaluation. A new module is training.
+  void train(bool training = true);
+  void eval() { train(false); }
+  bool is_training() const { return training_; }
+
+  /// Moves or converts all parameters and buffers. They keep their identity, so optimizers keep working.
+  void to(Device device);
+  /// Integer buffers stay as they are.
+  void to(DType dtype);
+
+  /// The tree, with each module's parameter count.
+  friend std::ostream& operator<<(std::ostream& out, const Module& module);
+
+ protected:
+  /// What printing shows in brackets after the type's name.
+  virtual std::string describe() const { return {}; }
+
+ private:
+  Module& adopt(const std::string& name, std::unique_ptr<Module> child);
+  void require_new_name(const char* op, const std::string& name) const;
+  /// Appends each parameter, and if asked each buffer, once per name that it has.
+  void collect(NamedTensors& out, const std::string& prefix, bool with_buffers) const;
+  NamedTensors collect(bool with_buffers) const;
+  void print(std::ostream& out, int depth) const;
+
+  NamedTensors parameters_, buffers_;
+  std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
+  bool training_ = true;
+};
+
+/// A module whose `forward` can also be called as `module(...)`: `struct Net : nn::Callable<Net>`.
+template <class Self>
+class Callable : public Module {
+ public:
+  template <class... Args>
+  decltype(auto) operator()(Args&&... args) const {
+    return static_cast<const Self&>(*this).forward(std::forward<Args>(args)...);
+  }
+};
+
+/// The module of a function with an options struct.
+template <class Self, class Options>
+class Configured : public Callable<Self> {
+ public:
+  Configured() = default;
+  explicit Configured(Options options) : options_(std::move(options)) {}
+
+ protected:
+  Options options_;
+};
+
+/// Notes that someone knows of `parameter`, so that optimizers do not report it as forgotten.
+void mark_listed(const Tensor& parameter);
+
+}  // namespace reel::nn

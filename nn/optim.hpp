@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "../autograd/tensor.hpp"
+
+namespace reel::optim {
+
+/// A group's options, in the terms of the step kernel.
+struct Group {
+  backend::StepRule rule;
+  backend::StepSettings<double> settings;
+  double decoupled_decay = 0;
+};
+
+/// What all optimizers share. A step is one fused pass over each parameter that has a gradient.
+class Optimizer {
+ public:
+  Optimizer(Optimizer&&) = default;
+  Optimizer& operator=(Optimizer&&) & = default;
+  virtual ~Optimizer() = default;
+
+  /// Drops the gradients. Without it, the next backward pass adds to them.
+  void zero_grad();
+  /// Updates each parameter that has a gradient. It throws if a backward pass has reached a module's parameter that
+  /// nothing has listed, as happens to a layer that was never passed to `add`.
+  void step();
+
+  /// The parameters given at construction are group 0.
+  std::size_t group_count() const { return groups_.size(); }
+  double lr(std::size_t group = 0) const;
+  void set_lr(double lr, std::size_t group);
+  /// For every group.
+  void set_lr(double lr);
+
+  /// A copy of the learning rates, step counts and running averages.
+  StateDict state_dict() const;
+  /// Takes them from an optimizer of the same kind over parameters of the same shapes, or changes nothing.
+  void load_state_dict(const StateDict& state);
+
+ protected:
+  explicit Optimizer(const char* name) : name_(name) {}
+  void add(const Tensors& parameters, const Group& group);
+
+ private:
+  struct Slot {
+    Tensor parameter;
+    std::size_t group;
+    int64_t steps = 0;
+    core::Array state[2];
+  };
+  backend::StepTensor prepare(Slot& slot, const core::Array& values, const core::Array& gradient) const;
+
+  const char* name_;
+  std::vector<Group> groups_;
+  std::vector<Slot> slots_;
+  std::vector<backend::StepTensor> batch_;  ///< Kept so that a step allocates nothing.
+};
+
+/// An optimizer with its options.
+template <class Options>
+class Configured : public Optimizer {
+ public:
+  explicit Configured(const Tensors& parameters, const Options& options = {}) : Optimizer(Options::kName) {
+    add_group(parameters, options);
+  }
+  /// More parameters, with options of their own. No parameter may be in two groups.
+  void add_group(const Tensors& parameters, const Options& options) { add(parameters, options.checked()); }
+};
+
+struct SGDOptions {
+  static constexpr const char* kName = "SGD";
+  double lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  Group checked() const;
+};
+
+struct AdamOptions {
+  static constexpr const char* kName = "Adam";
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  /// Added to the gradient, times the parameter.
+  double weight_decay = 0;
+  Group checked() const;
+};
+
+struct AdamWOptions {
+  static constexpr const char* kName = "AdamW";
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  /// Shrinks the parameter directly.
+  double weight_decay = 1e-2;
+  Group checked() const;
+};
+
+struct RMSpropOptions {
+  static constexpr const char* kName = "RMSprop";
+  double lr = 1e-2;
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  Group checked() const;
+};
+
+struct AdadeltaOptions {
+  static constexpr const char* kName = "Adadelta";
+  double lr = 1;
+  double rho = 0.9;
+  double eps = 1e-6;
+  double weight_decay = 0;
+  Group checked() const;
+};
+
+// The updates and defaults are PyTorch's.
+using SGD = Configured<SGDOptions>;
+using Adam = Configured<AdamOptions>;
+using AdamW = Configured<AdamWOptions>;
+using RMSprop = Configured<RMSpropOptions>;
+using Adadelta = Configured<AdadeltaOptions>;
+
+}  // namespace reel::optim

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "module.hpp"
+
+namespace reel::nn {
+
+/// Feeds each module's result to the next. Children are named "0", "1" and so on.
+class Sequential : public Callable<Sequential> {
+ public:
+  Sequential() = default;
+  template <std::derived_from<Module>... Modules>
+    requires(sizeof...(Modules) > 1 || !(std::is_same_v<Modules, Sequential> && ...))
+  Sequential(Modules... modules) {
+    (push_back(std::move(modules)), ...);
+  }
+
+  /// Appends any module whose `forward` takes and returns one tensor.
+  template <std::derived_from<Module> M>
+  M& push_back(M module) {
+    M& child = add(std::to_string(stages_.size()), std::move(module));
+    stages_.push_back(
+        {&child, [](Module& self, Tensor&& x) -> Tensor { return static_cast<M&>(self).forward(std::move(x)); }});
+    return child;
+  }
+
+  std::size_t size() const { return stages_.size(); }
+  /// Child `i`, which must exist.
+  Module& operator[](std::size_t i) const {
+    if (i >= size())
+      throw Error("Sequential: there is no module " + std::to_string(i) + " among " + std::to_string(size()));
+    return *stages_[i].module;
+  }
+
+  Tensor forward(Tensor x) const {
+    for (const Stage& stage : stages_) x = stage.forward(*stage.module, std::move(x));
+    return x;
+  }
+
+ private:
+  struct Stage {
+    Module* module;
+    Tensor (*forward)(Module&, Tensor&&);
+  };
+  std::vector<Stage> stages_;
+};
+
+/// Merges a range of axes; by default, all but the batch.
+class Flatten : public Callable<Flatten> {
+ public:
+  explicit Flatten(Axis first = 1, Axis last = -1) : first_(first), last_(last) {}
+  Tensor forward(const Tensor& x) const { return x.flatten(first_, last_); }
+
+ private:
+  Axis first_, last_;
+};
+
+/// Returns its input.
+class Identity : public Callable<Identity> {
+ public:
+  static Tensor forward(Tensor x) { return x; }
+};
+
+}  // namespace reel::nn

@@ -1,0 +1,144 @@
+#include "array.hpp"
+
+#include <algorithm>
+
+namespace reel::core {
+
+Strides row_major_strides(const Shape& shape) {
+  Strides strides = shape;
+  int64_t stride = 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+Axes inverse_order(const Axes& order) {
+  Axes inverse = order;
+  for (int axis = 0; axis < order.rank(); ++axis) inverse[order[axis]] = axis;
+  return inverse;
+}
+
+Array::Array(const Shape& shape, DType dtype, const Backend& on)
+    : count_(checked_count("tensor", shape)), dtype_(dtype), shape_(shape), strides_(row_major_strides(shape)) {
+  storage_ = Storage::allocate(on, count_ * size_of(dtype));
+  data_ = storage_->data;
+}
+
+Array::Array(Ref<Storage> storage, const Array& layout)
+    : storage_(std::move(storage)),
+      data_(storage_->data),
+      count_(layout.count_),
+      dtype_(layout.dtype_),
+      contiguous_(layout.contiguous_),
+      shape_(layout.shape_),
+      strides_(layout.strides_) {}
+
+Array Array::like(const Array& model, DType dtype) {
+  if (!model.is_dense()) return {model.shape_, dtype, model.backend()};
+  Array result(Storage::allocate(model.backend(), model.count_ * size_of(dtype)), model);
+  result.dtype_ = dtype;
+  return result;
+}
+
+Array Array::borrow(void* data, const Shape& shape, DType dtype) {
+  Array result;
+  result.count_ = checked_count("tensor", shape);
+  result.storage_ = Storage::borrow(data, result.count_ * size_of(dtype));
+  result.data_ = data;
+  result.dtype_ = dtype;
+  result.shape_ = shape;
+  result.strides_ = row_major_strides(shape);
+  return result;
+}
+
+Array Array::share_unseen() const {
+  storage_->add_reference_unseen();
+  Array result(Ref(storage_.get()), *this);
+  result.data_ = data_;
+  return result;
+}
+
+bool Array::is_expanded() const {
+  for (int axis = 0; axis < rank() && !contiguous_; ++axis) {
+    if (strides_[axis] == 0 && shape_[axis] > 1) return true;
+  }
+  return false;
+}
+
+Axes Array::memory_order() const {
+  Axes order = shape_;
+  for (int axis = 0; axis < rank(); ++axis) {
+    int place = axis;
+    for (; !contiguous_ && place > 0 && strides_[order[place - 1]] < strides_[axis]; --place) {
+      order[place] = order[place - 1];
+    }
+    order[place] = axis;
+  }
+  return order;
+}
+
+Array Array::view(const Shape& shape, const Strides& strides, int64_t offset) const {
+  Array result;
+  result.storage_ = storage_;
+  result.dtype_ = dtype_;
+  result.shape_ = shape;
+  result.strides_ = strides;
+  result.count_ = 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    result.contiguous_ = result.contiguous_ && (shape[axis] == 1 || strides[axis] == result.count_);
+    result.count_ *= shape[axis];
+  }
+  result.contiguous_ = result.contiguous_ || result.count_ == 0;
+  result.data_ = result.count_ == 0 ? data_ : static_cast<char*>(data_) + offset * size_of(dtype_);
+  return result;
+}
+
+Array Array::permuted(const Axes& order) const {
+  Shape shape = shape_;
+  Strides strides = strides_;
+  for (int axis = 0; axis < rank(); ++axis) {
+    shape[axis] = shape_[order[axis]];
+    strides[axis] = strides_[order[axis]];
+  }
+  return view(shape, strides);
+}
+
+Array Array::transposed(int a, int b) const {
+  return view(shape_.with(a, shape_[b]).with(b, shape_[a]), strides_.with(a, strides_[b]).with(b, strides_[a]));
+}
+
+Array Array::sliced(int axis, int64_t start, int64_t length, int64_t step) const {
+  return view(shape_.with(axis, length), strides_.with(axis, strides_[axis] * (length > 1 ? step : 1)),
+              start * strides_[axis]);
+}
+
+Array Array::expanded(const Shape& shape) const {
+  Strides strides = shape;
+  for (int axis = 0, own = rank() - shape.rank(); axis < shape.rank(); ++axis, ++own) {
+    strides[axis] = own >= 0 && shape_[own] == shape[axis] ? strides_[own] : 0;
+  }
+  return view(shape, strides);
+}
+
+std::optional<Array> Array::viewed_as(const Shape& shape) const {
+  if (contiguous_) return view(shape, row_major_strides(shape));
+  // From the last axis on, each new axis takes its elements from a run: old axes that step through memory evenly.
+  Strides strides = shape;
+  int64_t left_in_run = 1, stride = 1;
+  for (int axis = shape.rank() - 1, old = rank() - 1; axis >= 0; --axis) {
+    for (; left_in_run % shape[axis] != 0; --old) {
+      if (shape_[old] == 1) continue;
+      if (left_in_run == 1) stride = strides_[old];
+      if (strides_[old] != stride * left_in_run) return std::nullopt;
+      left_in_run *= shape_[old];
+    }
+    strides[axis] = stride;
+    stride *= shape[axis];
+    left_in_run /= shape[axis];
+  }
+  return view(shape, strides);
+}
+
+}  // namespace reel::core

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "shape.hpp"
+#include "storage.hpp"
+
+namespace reel::core {
+
+/// The steps between neighbours on each axis, in elements. Never negative.
+using Strides = Shape;
+
+/// Plain data: a typed, strided view of a storage, with no history. A copy shares the elements.
+class Array {
+ public:
+  Array() = default;
+  /// New, contiguous and not initialised.
+  Array(const Shape& shape, DType dtype, const Backend& on);
+  /// The same, but with its axes in the order that those of `model` have in memory.
+  static Array like(const Array& model, DType dtype);
+  /// Contiguous, over host memory that stays the caller's.
+  static Array borrow(void* data, const Shape& shape, DType dtype);
+
+  bool defined() const { return static_cast<bool>(storage_); }
+  const Shape& shape() const { return shape_; }
+  const Strides& strides() const { return strides_; }
+  int rank() const { return shape_.rank(); }
+  int64_t count() const { return count_; }
+  DType dtype() const { return dtype_; }
+  const Backend& backend() const { return *storage_->backend; }
+  Storage& storage() const { return *storage_; }
+  /// The first element, in the back end's memory.
+  template <class T = void>
+  T* data() const {
+    return static_cast<T*>(data_);
+  }
+
+  /// Row-major, with no gaps.
+  bool is_contiguous() const { return contiguous_; }
+  /// Contiguous in some order of its axes.
+  bool is_dense() const { return contiguous_ || permuted(memory_order()).contiguous_; }
+  /// Whether two of its elements are the same memory.
+  bool is_expanded() const;
+  /// Whether it may be overwritten without anyone seeing.
+  bool is_exclusive() const { return storage_->unshared() && !storage_->borrowed && is_dense(); }
+  /// Its axes, from the largest stride to the smallest.
+  Axes memory_order() const;
+
+  // Views. Their arguments are not checked.
+  Array view(const Shape& shape, const Strides& strides, int64_t offset = 0) const;
+  Array permuted(const Axes& order) const;
+  Array transposed(int a, int b) const;
+  Array sliced(int axis, int64_t start, int64_t length, int64_t step = 1) const;
+  Array expanded(const Shape& shape) const;
+  /// Empty if the strides do not allow it.
+  std::optional<Array> viewed_as(const Shape& shape) const;
+  /// A copy of an array that no other thread can reach yet, which is cheaper to count.
+  Array share_unseen() const;
+
+ private:
+  Array(Ref<Storage> storage, const Array& layout);
+
+  Ref<Storage> storage_;
+  void* data_ = nullptr;
+  int64_t count_ = 0;
+  DType dtype_ = DType::f32;
+  bool contiguous_ = true;
+  Shape shape_;
+  Strides strides_;
+};
+
+Strides row_major_strides(const Shape& shape);
+
+/// The order that undoes `order`.
+Axes inverse_order(const Axes& order);
+
+}  // namespace reel::core

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <iosfwd>
+#include <string>
+
+#include "../backends/backend.hpp"
+#include "number.hpp"
+
+namespace reel {
+
+/// Where a tensor's elements live.
+class Device {
+ public:
+  Device() = default;
+  static Device cpu() { return {}; }
+  static Device cuda(int index = 0);
+
+  bool is_cuda() const { return cuda_index_ >= 0; }
+  /// The GPU's number, or -1 for the CPU.
+  int index() const { return cuda_index_; }
+  bool operator==(const Device&) const = default;
+
+ private:
+  int cuda_index_ = -1;
+};
+
+/// "cpu", "cuda:0".
+std::string to_string(Device device);
+std::ostream& operator<<(std::ostream& out, Device device);
+
+/// Sets how many threads CPU kernels may use. The host program's OpenMP settings stay as they are.
+void set_num_threads(int count);
+int get_num_threads();
+/// The instruction set of the CPU kernels in use: "avx512", "avx2" or "baseline". REEL_CPU overrides the pick.
+const char* cpu_tier();
+/// Whether `Device::cuda()` can be used.
+bool cuda_available();
+/// Waits for all queued GPU work, and throws any error that it met.
+void synchronize();
+/// Returns cached buffers to the system.
+void empty_cache();
+
+namespace core {
+
+using backend::Backend;
+
+const Backend& cpu_backend();
+const Backend& backend_of(Device device);
+inline Device device_of(const Backend& on) { return on.cuda_index < 0 ? Device::cpu() : Device::cuda(on.cuda_index); }
+
+[[noreturn]] void throw_failure(const Backend& on, backend::Status status);
+[[noreturn]] void throw_mixed_devices(const char* op, const Backend& a, const Backend& b);
+
+/// Calls one entry of a kernel table, and throws if it fails.
+template <class... Parameters, class... Args>
+void launch(const Backend& on, backend::Status (*entry)(Parameters...), const Args&... args) {
+  if (on.activate) on.activate(on.cuda_index);
+  if (const backend::Status status = entry(args...); status != backend::Status::ok) throw_failure(on, status);
+}
+
+template <class Entry, class... Args>
+void launch(const Backend& on, Entry Backend::* entry, const Args&... args) {
+  launch(on, on.*entry, args...);
+}
+
+}  // namespace core
+}  // namespace reel

@@ -1,0 +1,134 @@
+#include "map.hpp"
+
+#include <cstring>
+
+#include "../backends/formulas.hpp"
+
+namespace reel::core {
+namespace {
+
+using backend::MapCall;
+
+constexpr int kCopy = formula::kernel_of<formula::Copy>;
+
+int64_t stride_along(const Array* input, const Array& out, int64_t axis) {
+  if (!input) return 0;
+  const int64_t own = axis - (out.rank() - input->rank());
+  return own < 0 || input->shape()[own] == 1 ? 0 : input->strides()[own];
+}
+
+/// Walks the axes in the memory order of `out`, merging each into the last wherever all operands allow it.
+[[gnu::noinline]] void describe_strides(MapCall& call, const Array& out, std::span<const MapInput> inputs) {
+  call.rank = 0;
+  for (const int64_t axis : out.memory_order()) {
+    const int64_t size = out.shape()[axis];
+    if (size == 1) continue;
+    int64_t strides[backend::kMaxMapInputs];
+    bool merges = call.rank > 0 && call.out.strides[call.rank - 1] == out.strides()[axis] * size;
+    for (int i = 0; i < call.inputs; ++i) {
+      strides[i] = stride_along(inputs[i].array, out, axis);
+      merges = merges && call.in[i].strides[call.rank - 1] == strides[i] * size;
+    }
+    const int place = merges ? call.rank - 1 : call.rank++;
+    call.shape[place] = merges ? call.shape[place] * size : size;
+    call.out.strides[place] = out.strides()[axis];
+    for (int i = 0; i < call.inputs; ++i) call.in[i].strides[place] = strides[i];
+  }
+}
+
+void map_one(const Array& out, int kernel, DType dtype, const MapInput& input) {
+  map_into(out, kernel, dtype, {&input, 1});
+}
+
+}  // namespace
+
+void map_into(const Array& out, int kernel, DType dtype, std::span<const MapInput> inputs) {
+  if (out.count() == 0) return;
+  MapCall call;
+  call.kernel = kernel;
+  call.dtype = as_number(dtype);
+  call.inputs = static_cast<int>(inputs.size());
+  call.rank = 1;
+  call.shape[0] = out.count();
+  call.out.data = out.data();
+  call.out.dtype = out.dtype();
+  call.out.strides[0] = 1;
+  bool flat = out.is_contiguous();
+  for (int i = 0; i < call.inputs; ++i) {
+    backend::MapOperand& operand = call.in[i];
+    if (const Array* array = inputs[i].array) {
+      operand.data = array->data();
+      operand.dtype = as_number(array->dtype());
+      operand.strides[0] = array->count() > 1 ? 1 : 0;
+      flat = flat && (array->count() == 1 || (array->count() == out.count() && array->is_contiguous()));
+    } else {
+      operand.data = nullptr;
+      operand.dtype = call.dtype;
+      operand.strides[0] = 0;
+      backend::with_type(dtype, [&]<class T>(T) {
+        const T value = inputs[i].number.as<T>();
+        std::memcpy(operand.constant, &value, sizeof value);
+      });
+    }
+  }
+  if (!flat) describe_strides(call, out, inputs);
+  launch(out.backend(), &Backend::map, call);
+}
+
+void copy_into(const Array& out, const Array& from) {
+  map_one(out, kCopy, from.dtype(), &from.backend() == &out.backend() ? from : moved(from, out.backend()));
+}
+
+void add_into(const Array& out, const Array& addend) {
+  const MapInput inputs[] = {out, addend};
+  map_into(out, formula::kernel_of<formula::Add>, out.dtype(), inputs);
+}
+
+void fill(const Array& out, Number value) { map_one(out, kCopy, out.dtype(), value); }
+
+Array full(const Shape& shape, Number value, DType dtype, const Backend& on) {
+  Array result(shape, dtype, on);
+  fill(result, value);
+  return result;
+}
+
+Array iota(int64_t count, const Backend& on) {
+  Array result({count}, DType::i64, on);
+  if (count > 0) launch(on, &Backend::iota, result.data<int64_t>(), count);
+  return result;
+}
+
+Array clone(const Array& x) {
+  Array result(x.shape(), x.dtype(), x.backend());
+  map_one(result, kCopy, x.dtype(), x);
+  return result;
+}
+
+Array contiguous(const Array& x) { return x.is_contiguous() ? x : clone(x); }
+
+Array contiguous(const Array& x, DType dtype) {
+  if (x.dtype() == dtype) return contiguous(x);
+  Array result(x.shape(), dtype, x.backend());
+  map_one(result, kCopy, x.dtype(), x);
+  return result;
+}
+
+Array moved(const Array& x, const Backend& on) {
+  if (&x.backend() == &on) return x;
+  Array result(x.shape(), x.dtype(), on);
+  const int64_t bytes = x.count() * size_of(x.dtype());
+  if (bytes == 0) return result;
+  if (on.upload) {
+    launch(on, &Backend::upload, result.data(), contiguous(moved(x, cpu_backend())).data(), bytes);
+  } else {
+    launch(x.backend(), &Backend::download, result.data(), contiguous(x).data(), bytes);
+  }
+  return result;
+}
+
+Array reshaped(const Array& x, const Shape& shape) {
+  if (std::optional<Array> view = x.viewed_as(shape)) return std::move(*view);
+  return clone(x).view(shape, row_major_strides(shape));
+}
+
+}  // namespace reel::core

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+#include <type_traits>
+
+#include "../backends/dtype.hpp"
+
+namespace reel {
+
+/// "f32", "i64", "boolean".
+std::string to_string(DType dtype);
+std::ostream& operator<<(std::ostream& out, DType dtype);
+
+namespace core {
+
+/// A plain C++ number. Integers stay exact.
+class Number {
+ public:
+  Number() = default;
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  constexpr Number(T value)
+      : kind_(std::is_floating_point_v<T> ? DType::f32 : (std::is_same_v<T, bool> ? DType::boolean : DType::i64)) {
+    if constexpr (std::is_floating_point_v<T>) {
+      real_ = static_cast<double>(value);
+    } else {
+      integer_ = static_cast<int64_t>(value);
+    }
+  }
+
+  /// The dtype of a tensor made from it: f32, i64 or boolean.
+  DType kind() const { return kind_; }
+  template <class T>
+  T as() const {
+    return is_float(kind_) ? backend::convert<T>(real_) : backend::convert<T>(integer_);
+  }
+  /// Whether `dtype` holds it without wrapping around. Floats and boolean take any number.
+  bool fits(DType dtype) const;
+  /// Throws from `op` unless it fits.
+  void require_fit(const char* op, DType dtype) const;
+
+ private:
+  union {
+    double real_;
+    int64_t integer_;
+  };
+  DType kind_;
+};
+
+/// The dtype in which two tensors meet: floats beat integers, and then the wider wins.
+constexpr DType promote(DType a, DType b) {
+  constexpr int kRank[] = {4, 5, 2, 3, 1, 0};
+  return kRank[static_cast<int>(a)] >= kRank[static_cast<int>(b)] ? a : b;
+}
+
+/// Whether `a` is of a lower kind than `b`, in the order boolean, integer, float.
+constexpr bool lower_kind(DType a, DType b) {
+  return (!is_float(a) && is_float(b)) || (a == DType::boolean && b != DType::boolean);
+}
+
+}  // namespace core
+}  // namespace reel

@@ -1,0 +1,152 @@
+#include "pool.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+
+#include "fail.hpp"
+
+namespace reel::core::pool {
+
+constinit thread_local SmallBlocks small_blocks{};
+
+namespace {
+
+// Reuse would hide a use after free from AddressSanitizer.
+#ifdef REEL_NO_POOL
+constexpr bool kKeepsBlocks = false;
+#else
+constexpr bool kKeepsBlocks = true;
+#endif
+
+constexpr std::size_t kSmallBytesPerThread = 32 << 20;
+constexpr std::size_t kHugePage = 2 << 20;
+
+std::atomic<int64_t> allocations{0};
+
+void* from_system(std::size_t bytes) {
+  void* block = nullptr;
+  for (int attempt = 0; posix_memalign(&block, bytes >= kHugePage ? kHugePage : kAlignment, bytes) != 0; ++attempt) {
+    if (attempt > 0) fail("out of memory: could not allocate {:.3g} GB", static_cast<double>(bytes) / 1e9);
+    empty();
+  }
+#ifdef MADV_HUGEPAGE
+  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  allocations.fetch_add(1, std::memory_order_relaxed);
+  return block;
+}
+
+void free_small_blocks() {
+  for (int index = 0; FreeBlock * &list : small_blocks.lists) {
+    for (; list; small_blocks.room += size_of_class(index)) std::free(std::exchange(list, list->next));
+    ++index;
+  }
+}
+
+/// Opens the thread's lists at their first use, and closes them when it ends.
+struct SmallBlocksOwner {
+  SmallBlocksOwner() { small_blocks.room = kSmallBytesPerThread; }
+  ~SmallBlocksOwner() {
+    free_small_blocks();
+    small_blocks.room = 0;
+  }
+};
+
+/// Large blocks by exact size class, most recently freed first: that one is likeliest to be in the processor's cache.
+class LargeBlocks {
+ public:
+  void* take(std::size_t size) {
+    const std::lock_guard lock(mutex_);
+    in_use_ += size;
+    for (Cached** link = &newest_; *link; link = &(*link)->older) {
+      if ((*link)->size != size) continue;
+      cached_ -= size;
+      return std::exchange(*link, (*link)->older);
+    }
+    // Sizes that come and go must not pile up, yet a loop needs room for all its sizes at once.
+    constexpr std::size_t kSlack = 32 << 20;
+    keep_at_most(2 * std::max(peak_, in_use_) + kSlack - in_use_);
+    in_use_ -= size;
+    return nullptr;
+  }
+
+  void count_new(std::size_t size) {
+    const std::lock_guard lock(mutex_);
+    in_use_ += size;
+    peak_ = std::max(peak_, in_use_);
+  }
+
+  void put(void* block, std::size_t size) {
+    const std::lock_guard lock(mutex_);
+    peak_ = std::max(peak_, in_use_);
+    in_use_ -= size;
+    cached_ += size;
+    newest_ = new (block) Cached{newest_, size};
+  }
+
+  void empty() {
+    const std::lock_guard lock(mutex_);
+    keep_at_most(0);
+    peak_ = in_use_;
+  }
+
+ private:
+  struct Cached {
+    Cached* older;
+    std::size_t size;
+  };
+
+  void keep_at_most(std::size_t bytes) {
+    if (cached_ <= bytes) return;
+    Cached** link = &newest_;
+    for (cached_ = 0; cached_ + (*link)->size <= bytes; link = &(*link)->older) cached_ += (*link)->size;
+    while (*link) std::free(std::exchange(*link, (*link)->older));
+  }
+
+  std::mutex mutex_;
+  Cached* newest_ = nullptr;
+  std::size_t in_use_ = 0, cached_ = 0, peak_ = 0;
+};
+
+/// Never destroyed, since a user's static tensors may outlive it.
+LargeBlocks& large_blocks() {
+  static auto* blocks = new LargeBlocks;
+  return *blocks;
+}
+
+}  // namespace
+
+void* allocate_slowly(std::size_t bytes) {
+  if (!kKeepsBlocks) return from_system(bytes);
+  const std::size_t size = size_of_class(class_of(bytes));
+  if (bytes <= kLargestSmall) {
+    if (small_blocks.room < kLargestSmall) free_small_blocks();  // They are full of sizes that nobody wants.
+    return from_system(size);
+  }
+  if (void* block = large_blocks().take(size)) return block;
+  void* block = from_system(size);
+  large_blocks().count_new(size);
+  return block;
+}
+
+void release_slowly(void* block, std::size_t bytes) noexcept {
+  if (!kKeepsBlocks) return std::free(block);
+  if (bytes > kLargestSmall) return large_blocks().put(block, size_of_class(class_of(bytes)));
+  thread_local bool opened = false;
+  if (std::exchange(opened, true)) return std::free(block);
+  thread_local const SmallBlocksOwner owner;
+  release(block, bytes);
+}
+
+void empty() {
+  free_small_blocks();
+  large_blocks().empty();
+}
+
+int64_t system_allocations() { return allocations.load(std::memory_order_relaxed); }
+
+}  // namespace reel::core::pool

@@ -1,0 +1,27 @@
+doctest = dependency('doctest', required: get_option('tests'), include_type: 'system')
+xtensor = dependency('xtensor', required: get_option('tests'), include_type: 'system')
+if not doctest.found() or not xtensor.found()
+  subdir_done()
+endif
+
+# Each folder adds to this.
+test_sources = files('main.cpp')
+subdir('autograd/derivatives')
+subdir('nn/image')
+subdir('nn/io')
+subdir('nn/sequence')
+subdir('nn/training')
+
+# The work is in the library, so the tests themselves are built for a short compile.
+test_objects = static_library('reel_test_cases', test_sources,
+  cpp_args: ['-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS'],
+  dependencies: [reel_dep, doctest, xtensor],
+  override_options: ['optimization=0'],
+  build_by_default: false,
+)
+test_dependencies = [reel_dep, zlib, dependency('threads')]
+reel_tests = executable('reel_tests', link_whole: test_objects, dependencies: test_dependencies, build_by_default: false)
+# Tests find their files from the project's root.
+test('reel', reel_tests, workdir: meson.project_source_root(), timeout: 600)
+
+subdir('backends/cuda')

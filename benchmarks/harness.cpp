@@ -1,0 +1,58 @@
+#include "harness.hpp"
+
+#include <benchmark/benchmark.h>
+
+#include <cstdlib>
+#include <random>
+
+namespace bench {
+namespace {
+
+/// Google Benchmark calls a workload several times; only the latest is kept prepared, so memory stays its own.
+struct Prepared {
+  std::string name;
+  Step step;
+  double check = 0;
+} prepared;
+
+}  // namespace
+
+bool add(const std::string& name, double target, std::function<Step()> prepare) {
+  const auto run = [name, target, prepare = std::move(prepare)](benchmark::State& state) {
+    if (prepared.name != name) {
+      prepared = {};
+      prepared = {name, prepare()};
+      for (int i = 0; i < 3; ++i) prepared.check = prepared.step(true);
+    }
+    while (state.KeepRunning()) prepared.step(false);
+    state.counters["check"] = prepared.check;
+    state.counters["target"] = target;
+  };
+  benchmark::RegisterBenchmark(name.c_str(), run)->UseRealTime()->Unit(benchmark::kMicrosecond);
+  return true;
+}
+
+std::vector<float> values(int64_t count, uint64_t seed, double scale) {
+  std::mt19937_64 random(seed);
+  std::vector<float> result(count);
+  for (float& value : result) value = static_cast<float>((static_cast<double>(random() >> 11) * 0x1p-52 - 1) * scale);
+  return result;
+}
+
+std::vector<int64_t> integers(int64_t count, uint64_t seed, int64_t limit) {
+  std::mt19937_64 random(seed);
+  std::vector<int64_t> result(count);
+  for (int64_t& value : result) value = static_cast<int64_t>(random() % limit);
+  return result;
+}
+
+}  // namespace bench
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
+  const char* threads = std::getenv("BENCH_THREADS");
+  bench::use_threads(threads ? std::stoi(threads) : 0);
+  benchmark::RunSpecifiedBenchmarks();
+  bench::prepared = {};
+}

@@ -1,0 +1,59 @@
+#include <memory>
+
+#include "mlp.hpp"
+#include "side_reel.hpp"
+
+namespace bench {
+namespace {
+
+using namespace reel;
+
+Step scalar_chain() {
+  const Tensor a = tensor(0.9, {.requires_grad = true}), b = tensor(0.1, {.requires_grad = true}), start = tensor(0.5);
+  return [=](bool check) {
+    a.zero_grad();
+    b.zero_grad();
+    Tensor h = start;
+    for (int i = 0; i < 100; ++i) h = tanh(h * a + b);
+    h.backward();
+    return check ? a.grad().item() : 0;
+  };
+}
+
+Step train_mlp(const Mlp& mlp) {
+  const auto net = std::make_shared<nn::Sequential>();
+  for (std::size_t i = 1; i < mlp.widths.size(); ++i) {
+    if (i > 1) net->push_back(nn::ReLU());
+    net->push_back(nn::Linear(mlp.widths[i - 1], mlp.widths[i]));
+  }
+  initialise(net->parameters());
+  std::shared_ptr<optim::Optimizer> optimizer;
+  if (mlp.adam) {
+    optimizer = std::make_shared<optim::Adam>(net->parameters());
+  } else {
+    optimizer = std::make_shared<optim::SGD>(net->parameters(), optim::SGDOptions{.lr = 0.01});
+  }
+  Tensors x, y;
+  for (int i = 0; i < kBatches; ++i) {
+    x.push_back(floats({mlp.batch, mlp.widths.front()}, i));
+    y.push_back(labels({mlp.batch}, i + kBatches, mlp.widths.back()));
+  }
+  return [=, turn = 0](bool check) mutable {
+    turn = (turn + 1) % kBatches;
+    optimizer->zero_grad();
+    const Tensor loss = nn::cross_entropy(net->forward(x[turn]), y[turn]);
+    loss.backward();
+    optimizer->step();
+    return check ? loss.item() : 0;
+  };
+}
+
+const bool added = add("scalar-chain", 30, scalar_chain) && add_mlps(train_mlp);
+
+}  // namespace
+
+void use_threads(int count) {
+  if (count > 0) set_num_threads(count);
+}
+
+}  // namespace bench

@@ -1,0 +1,1 @@
+sources += files('clip.cpp', 'init.cpp', 'schedules.cpp')

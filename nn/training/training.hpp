@@ -1,1 +1,5 @@
 #pragma once
+
+#include "clip.hpp"
+#include "init.hpp"
+#include "schedules.hpp"

@@ -1,0 +1,45 @@
+#include "clip.hpp"
+
+#include <unordered_set>
+
+#include "../../autograd/grad.hpp"
+#include "../../autograd/ops/creation.hpp"
+#include "../../autograd/ops/elementwise.hpp"
+#include "../../autograd/ops/shape.hpp"
+#include "../../tensor/fail.hpp"
+
+namespace reel::nn {
+namespace {
+
+/// A parameter that is listed twice counts once.
+Tensors gradients_of(const Tensors& parameters) {
+  Tensors gradients;
+  std::unordered_set<const tape::State*> seen;
+  for (const Tensor& parameter : parameters) {
+    if (parameter.grad().defined() && seen.insert(&parameter.state()).second) gradients.push_back(parameter.grad());
+  }
+  return gradients;
+}
+
+}  // namespace
+
+Tensor clip_grad_norm_(const Tensors& parameters, double max_norm) {
+  if (!(max_norm >= 0)) core::fail("clip_grad_norm_: max_norm must be at least 0, got {}", max_norm);
+  const NoGrad guard;
+  const Tensors gradients = gradients_of(parameters);
+  if (gradients.empty()) return zeros({});
+  Tensors norms;
+  for (const Tensor& gradient : gradients) norms.push_back(gradient.norm().to(gradients[0].device()));
+  Tensor total = stack(norms).norm();
+  const Tensor factor = minimum(max_norm / (total + 1e-6), 1);
+  for (const Tensor& gradient : gradients) gradient *= factor.to(gradient.device()).to(gradient.dtype());
+  return total;
+}
+
+void clip_grad_value_(const Tensors& parameters, double limit) {
+  if (!(limit >= 0)) core::fail("clip_grad_value_: the limit must be at least 0, got {}", limit);
+  const NoGrad guard;
+  for (const Tensor& gradient : gradients_of(parameters)) gradient.copy_(clamp(gradient, -limit, limit));
+}
+
+}  // namespace reel::nn

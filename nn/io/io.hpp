@@ -1,1 +1,6 @@
 #pragma once
+
+// Weights, checkpoints and tables. docs/files.md has the formats and their limits.
+
+#include "checkpoint.hpp"
+#include "weights.hpp"

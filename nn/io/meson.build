@@ -1,0 +1,1 @@
+sources += files('checkpoint.cpp', 'weights.cpp')

@@ -25,28 +25,11 @@ namespace {
 
 }  // namespace
 
-Backward::Backward(Engine& engine, Node& node, Tensor&& grad)
-    : engine_(engine), node_(node), grad_(std::move(grad)), builds_graph_(engine.builds_graph_) {}
-
-bool Backward::owns_grad() const { return !builds_graph_ && is_exclusive(grad_); }
-
-bool Backward::wants(int input) const {
-  const Node* edge = node_.edges()[input].get();
-  return edge && (!engine_.wanted_ || engine_.wanted_->contains(edge));
-}
-
-const core::Array* Backward::find(int source) const {
-  for (const Saved& entry : node_.saved()) {
-    if (entry.source != source) continue;
-    if (entry.version != entry.array.storage().version) {
-      core::fail(
-          "{0}: its backward needs its {1} of shape {2}, which has been changed in place since.\n"
-          "Write to a clone(), or only after the backward pass. An optimizer's step() is such a write.",
-          node_.op->name, source == Saved::kResult ? "result" : "input", entry.array.shape());
-    }
-    return &entry.array;
-  }
-  return nullptr;
+void Backward::throw_changed(const Saved& entry) const {
+  core::fail(
+      "{0}: its backward needs its {1} of shape {2}, which has been changed in place since.\n"
+      "Write to a clone(), or only after the backward pass. An optimizer's step() is such a write.",
+      node_.op->name, entry.source == Saved::kResult ? "result" : "input", entry.array.shape());
 }
 
 Tensor Backward::reattached(int source, Node* node) const {

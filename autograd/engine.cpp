@@ -54,17 +54,12 @@ void Engine::add_root(Node& root, Tensor gradient) {
   add_pending(root, std::move(gradient));
 }
 
-Tensor* Engine::pending_grad(const Node& node) {
-  const uint32_t slot = node.slot.load(std::memory_order_relaxed);
-  return slot < pending_.size() && pending_[slot].node == &node ? &pending_[slot].grad : nullptr;
-}
-
 void Engine::add_pending(Node& node, Tensor&& gradient) {
   const auto slot = static_cast<uint32_t>(pending_.size());
-  pending_.push_back({&node, std::move(gradient)});
+  pending_.emplace_back(&node, std::move(gradient));
   node.slot.store(slot, std::memory_order_relaxed);
-  (node.is_leaf() ? leaves_ : queue_).push_back({node.sequence, &node, slot});
-  if (!node.is_leaf()) std::push_heap(queue_.begin(), queue_.end());
+  (node.is_leaf() ? leaves_ : queue_).emplace_back(node, slot);
+  if (!node.is_leaf() && queue_.size() > 1) std::push_heap(queue_.begin(), queue_.end());
 }
 
 void Engine::accumulate(Tensor& total, const Tensor& addend) const {
@@ -83,7 +78,8 @@ void Engine::walk(Arrive arrive) {
       // A node has several turns only if another pass overwrote its slot.
       do {
         Tensor& part = pending_[heap.front().slot].grad;
-        grad = grad.defined() ? std::move(grad) + std::move(part) : std::move(part);
+        if (grad.defined()) part = std::move(grad) + part;
+        grad = std::move(part);
         std::pop_heap(heap.begin(), heap.end());
         heap.pop_back();
       } while (!heap.empty() && heap.front().node == &node);
@@ -103,9 +99,10 @@ void Engine::run_node(Node& node, Tensor&& grad) {
         "Compute the result again, or give the earlier pass {{.retain_graph = true}}.",
         node.op->name);
   }
+  const NodeSet* wanted = wanted_ ? &*wanted_ : nullptr;
   if (Observer* observer = this_thread.observer) {
     Tensors given(node.input_count);
-    Backward pass(*this, node, Tensor(grad));
+    Backward pass(*this, node, Tensor(grad), builds_graph_, wanted);
     pass.given_ = given.data();
     {
       // The ops inside a backward count as part of it, unless they are being recorded themselves.
@@ -114,7 +111,7 @@ void Engine::run_node(Node& node, Tensor&& grad) {
     }
     observer->on_backward(node, grad, given);
   } else {
-    Backward pass(*this, node, std::move(grad));
+    Backward pass(*this, node, std::move(grad), builds_graph_, wanted);
     node.op->backward(pass);
   }
   if (!retains_graph_ && node.single_use) {
@@ -128,9 +125,9 @@ void Engine::run_into_leaves() {
   finished.reserve(32);
   walk([&](Node& node, Tensor& grad) {
     if (node.is_leaf()) {
-      finished.push_back({&node, std::move(grad)});
+      finished.emplace_back(&node, std::move(grad));
     } else if (node.extras && node.extras->retains_grad) {
-      finished.push_back({&node, grad});
+      finished.emplace_back(&node, Tensor(grad));
     }
     return !node.is_leaf();
   });
@@ -163,7 +160,7 @@ Tensors Engine::run_for(std::span<Node* const> targets) {
 void Engine::mark_paths_to(std::span<Node* const> targets) {
   uint64_t earliest = UINT64_MAX;
   for (const Node* target : targets) earliest = std::min(earliest, target->sequence);
-  std::unordered_set<const Node*> seen;
+  NodeSet seen;
   std::vector<Node*> reached;
   const auto reach = [&](Node* node) {
     if (node && node->sequence > earliest && seen.insert(node).second) reached.push_back(node);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_set>
+#include <optional>
 #include <vector>
 
 #include "../tensor/pool.hpp"
@@ -26,10 +26,12 @@ class Engine {
   template <class T>
   using Vector = std::vector<T, core::pool::Allocator<T>>;
   struct Pending {
+    Pending(Node* of, Tensor&& gradient) : node(of), grad(std::move(gradient)) {}
     Node* node;
     Tensor grad;
   };
   struct Turn {
+    Turn(Node& of, uint32_t at) : sequence(of.sequence), node(&of), slot(at) {}
     uint64_t sequence;
     Node* node;
     uint32_t slot;
@@ -38,7 +40,11 @@ class Engine {
     }
   };
 
-  Tensor* pending_grad(const Node& node);
+  Tensor* pending_grad(const Node& node) {
+    const uint32_t slot = node.slot.load(std::memory_order_relaxed);
+    return slot < pending_.size() && pending_[slot].node == &node ? &pending_[slot].grad : nullptr;
+  }
+
   void add_pending(Node& node, Tensor&& gradient);
   void accumulate(Tensor& total, const Tensor& addend) const;
   template <class Arrive>
@@ -48,13 +54,10 @@ class Engine {
 
   bool builds_graph_, retains_graph_;
   Vector<Pending> pending_;
-  Vector<Turn> queue_;                                     ///< A heap of the ops that wait.
-  Vector<Turn> leaves_;                                    ///< They come last.
-  std::optional<std::unordered_set<const Node*>> wanted_;  ///< If only some nodes are.
+  Vector<Turn> queue_;             ///< A heap of the ops that wait.
+  Vector<Turn> leaves_;            ///< They come last.
+  std::optional<NodeSet> wanted_;  ///< If only some nodes are.
 };
-
-/// Whether `x` may be overwritten without anyone seeing.
-inline bool is_exclusive(const Tensor& x) { return x.state().unshared() && x.array().is_exclusive(); }
 
 /// The name of a module's parameter that this thread's backward passes have reached since the last call, and that
 /// nothing has listed; else empty. No optimizer can be training such a parameter.

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "../tensor/map.hpp"
+#include "../tensor/pool.hpp"
 #include "tensor.hpp"
 
 namespace reel::tape {
@@ -72,6 +74,7 @@ struct Node : core::Counted {
   void* attributes() { return saved().data() + saved_capacity; }
   NodeExtras& need_extras();
 
+  /// Once per input at most.
   void link(int input, core::Ref<Node> node);
   void save(int source, core::Array&& array);
   void release_saved();
@@ -79,5 +82,42 @@ struct Node : core::Counted {
  private:
   explicit Node(const core::Array& result) : dtype(result.dtype()), backend(&result.backend()), shape(result.shape()) {}
 };
+
+/// The highest sequence number that this thread has given out.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local uint64_t latest_sequence;
+
+inline core::Ref<Node> Node::make(const Op& op, const core::Array& result, int inputs, int saved,
+                                  std::size_t attributes) {
+  const std::size_t bytes = sizeof(Node) + inputs * sizeof(core::Ref<Node>) + saved * sizeof(Saved) + attributes;
+  auto* node = new (core::pool::allocate(bytes)) Node(result);
+  node->op = &op;
+  node->sequence = ++latest_sequence;
+  node->input_count = inputs;
+  node->saved_capacity = saved;
+  node->bytes = static_cast<int32_t>(bytes);
+  node->single_use = saved > 0;
+  for (core::Ref<Node>& edge : node->edges()) new (&edge) core::Ref<Node>;
+  return core::Ref(node);
+}
+
+inline void Node::link(int input, core::Ref<Node> node) {
+  // An input from another thread may be ahead of this thread's count.
+  if (node && node->sequence >= sequence) sequence = latest_sequence = node->sequence + 1;
+  new (&edges()[input]) core::Ref<Node>(std::move(node));
+}
+
+inline void Node::save(int source, core::Array&& array) {
+  // The user may change a borrowed buffer, and no version would tell.
+  if (array.storage().borrowed) [[unlikely]]
+    array = core::clone(array);
+  const uint64_t version = array.storage().version;
+  new (saved().data() + saved_count) Saved{std::move(array), version, source};
+  ++saved_count;
+}
+
+inline void Node::release_saved() {
+  for (Saved& entry : saved()) entry.~Saved();
+  saved_count = 0;
+}
 
 }  // namespace reel::tape

@@ -20,7 +20,6 @@ class Observer {
 
 struct ThreadState {
   bool grad_enabled = true;
-  uint64_t sequence = 0;
   Observer* observer = nullptr;
 };
 

@@ -26,20 +26,18 @@ Array::Array(const Shape& shape, DType dtype, const Backend& on)
   data_ = storage_->data;
 }
 
-Array::Array(Ref<Storage> storage, const Array& layout)
+Array::Array(Ref<Storage> storage, DType dtype, const Array& layout)
     : storage_(std::move(storage)),
       data_(storage_->data),
       count_(layout.count_),
-      dtype_(layout.dtype_),
+      dtype_(dtype),
       contiguous_(layout.contiguous_),
       shape_(layout.shape_),
       strides_(layout.strides_) {}
 
 Array Array::like(const Array& model, DType dtype) {
   if (!model.is_dense()) return {model.shape_, dtype, model.backend()};
-  Array result(Storage::allocate(model.backend(), model.count_ * size_of(dtype)), model);
-  result.dtype_ = dtype;
-  return result;
+  return {Storage::allocate(model.backend(), model.count_ * size_of(dtype)), dtype, model};
 }
 
 Array Array::borrow(void* data, const Shape& shape, DType dtype) {
@@ -54,11 +52,13 @@ Array Array::borrow(void* data, const Shape& shape, DType dtype) {
 }
 
 Array Array::share_unseen() const {
-  storage_->add_reference_unseen();
-  Array result(Ref(storage_.get()), *this);
+  storage_->add_unseen(1);
+  Array result(Ref(storage_.get()), dtype_, *this);
   result.data_ = data_;
   return result;
 }
+
+bool Array::is_permuted_dense() const { return permuted(memory_order()).contiguous_; }
 
 bool Array::is_expanded() const {
   for (int axis = 0; axis < rank() && !contiguous_; ++axis) {

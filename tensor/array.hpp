@@ -39,7 +39,7 @@ class Array {
   /// Row-major, with no gaps.
   bool is_contiguous() const { return contiguous_; }
   /// Contiguous in some order of its axes.
-  bool is_dense() const { return contiguous_ || permuted(memory_order()).contiguous_; }
+  bool is_dense() const { return contiguous_ || is_permuted_dense(); }
   /// Whether two of its elements are the same memory.
   bool is_expanded() const;
   /// Whether it may be overwritten without anyone seeing.
@@ -59,7 +59,8 @@ class Array {
   Array share_unseen() const;
 
  private:
-  Array(Ref<Storage> storage, const Array& layout);
+  Array(Ref<Storage> storage, DType dtype, const Array& layout);
+  bool is_permuted_dense() const;
 
   Ref<Storage> storage_;
   void* data_ = nullptr;

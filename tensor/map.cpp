@@ -36,6 +36,16 @@ int64_t stride_along(const Array* input, const Array& out, int64_t axis) {
   }
 }
 
+[[gnu::noinline]] void describe_constant(backend::MapOperand& operand, const Number& number, DType dtype) {
+  operand.data = nullptr;
+  operand.dtype = as_number(dtype);
+  operand.strides[0] = 0;
+  backend::with_type(dtype, [&]<class T>(T) {
+    const T value = number.as<T>();
+    std::memcpy(operand.constant, &value, sizeof value);
+  });
+}
+
 void map_one(const Array& out, int kernel, DType dtype, const MapInput& input) {
   map_into(out, kernel, dtype, {&input, 1});
 }
@@ -62,13 +72,7 @@ void map_into(const Array& out, int kernel, DType dtype, std::span<const MapInpu
       operand.strides[0] = array->count() > 1 ? 1 : 0;
       flat = flat && (array->count() == 1 || (array->count() == out.count() && array->is_contiguous()));
     } else {
-      operand.data = nullptr;
-      operand.dtype = call.dtype;
-      operand.strides[0] = 0;
-      backend::with_type(dtype, [&]<class T>(T) {
-        const T value = inputs[i].number.as<T>();
-        std::memcpy(operand.constant, &value, sizeof value);
-      });
+      describe_constant(operand, inputs[i].number, dtype);
     }
   }
   if (!flat) describe_strides(call, out, inputs);

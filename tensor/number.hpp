@@ -51,8 +51,10 @@ class Number {
 
 /// The dtype in which two tensors meet: floats beat integers, and then the wider wins.
 constexpr DType promote(DType a, DType b) {
-  constexpr int kRank[] = {4, 5, 2, 3, 1, 0};
-  return kRank[static_cast<int>(a)] >= kRank[static_cast<int>(b)] ? a : b;
+  if (a == b) return a;
+  if (a == DType::boolean || b == DType::boolean) return a == DType::boolean ? b : a;
+  if (is_float(a) != is_float(b)) return is_float(a) ? a : b;
+  return size_of(a) > size_of(b) ? a : b;
 }
 
 /// Whether `a` is of a lower kind than `b`, in the order boolean, integer, float.

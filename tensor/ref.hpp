@@ -4,19 +4,40 @@
 #include <cstdint>
 #include <utility>
 
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
+
 namespace reel::core {
+
+/// Whether the process has never started a thread, and so needs no atomic steps. shared_ptr asks the same.
+inline bool is_single_threaded() {
+#if __has_include(<sys/single_threaded.h>)
+  return __libc_single_threaded != 0;
+#else
+  return false;
+#endif
+}
 
 /// The base of whatever a Ref points to. A new object has one reference.
 class Counted {
  public:
   bool unshared() const { return references_.load(std::memory_order_acquire) == 1; }
-  void add_reference() const { references_.fetch_add(1, std::memory_order_relaxed); }
-  /// For an object that no other thread can reach yet, where an atomic step would be wasted.
-  void add_reference_unseen() const {
-    references_.store(references_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  void add_reference() const {
+    if (is_single_threaded()) return add_unseen(1);
+    references_.fetch_add(1, std::memory_order_relaxed);
+  }
+  /// For an object that no other thread can reach, where an atomic step would be wasted.
+  void add_unseen(int32_t change) const {
+    references_.store(references_.load(std::memory_order_relaxed) + change, std::memory_order_relaxed);
   }
   /// Whether that was the last. A sole owner needs no atomic step.
-  bool drop_reference() const { return unshared() || references_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+  bool drop_reference() const {
+    if (unshared()) return true;
+    if (!is_single_threaded()) return references_.fetch_sub(1, std::memory_order_acq_rel) == 1;
+    add_unseen(-1);
+    return false;
+  }
 
  private:
   mutable std::atomic<int32_t> references_{1};

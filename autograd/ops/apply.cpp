@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "../engine.hpp"
 #include "../write.hpp"
 
 namespace reel::tape {
@@ -160,7 +159,7 @@ void for_each_read(unsigned reads, Take take) {
   if ((reads & formula::kResult) != 0) take(Saved::kResult);
 }
 
-Tensor derivative_on_tape(Backward& pass, const ElementwiseOp& op, int input) {
+[[gnu::noinline]] Tensor derivative_on_tape(Backward& pass, const ElementwiseOp& op, int input) {
   const auto& constants = pass.attributes<Constants>();
   Tensor arguments[backend::kMaxMapInputs] = {pass.grad()};
   int count = 1;
@@ -195,7 +194,8 @@ void give_fused_derivative(Backward& pass, const ElementwiseOp& op, int input, b
 
 }  // namespace
 
-Tensor apply(const ElementwiseOp& op, const TensorOrNumber* operands) {
+// Flattened, since on scalars the calls would cost as much as the work.
+[[gnu::flatten]] Tensor apply(const ElementwiseOp& op, const TensorOrNumber* operands) {
   const Call call(op.name, op, operands);
   const int donor = call.find_donor();
   Tensor result = donor < 0 ? Tensor(call.new_result()) : Tensor();
@@ -239,7 +239,7 @@ void apply_in_place(const char* name, const ElementwiseOp& op, const TensorOrNum
   if (this_thread.observer) this_thread.observer->on_forward(op, call.tensors(), target);
 }
 
-void elementwise_backward(Backward& pass) {
+[[gnu::flatten]] void elementwise_backward(Backward& pass) {
   const auto& op = static_cast<const ElementwiseOp&>(pass.op());
   unsigned wanted = 0;
   for (int input = 0; input < op.traits.arity; ++input) wanted |= static_cast<unsigned>(pass.wants(input)) << input;

@@ -26,8 +26,8 @@ if host_machine.cpu_family() == 'x86_64'
   }
 endif
 
-# Contraction is off so that a value does not depend on which copy of a loop computed it.
-tier_flags = ['-fno-exceptions', '-fno-math-errno', '-ffp-contract=off', '-fopenmp-simd'] + cpp.get_supported_arguments(
+# xsimd 8 has no fused multiply-add for AVX-512, and leaves it to the compiler's contraction.
+tier_flags = ['-fno-exceptions', '-fno-math-errno', '-ffp-contract=fast', '-fopenmp-simd'] + cpp.get_supported_arguments(
   '-fvect-cost-model=dynamic',
   '-Wno-ignored-attributes',
 )

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -18,6 +19,28 @@ namespace {
 std::atomic<int> chosen_count{0};
 
 #ifdef _OPENMP
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+/// OpenMP's threads wait for each other by spinning. When other programs take the cores, a region of microseconds then
+/// lasts a whole time slice. So after such a stall the caller runs all parts itself for a while, with the same result.
+class Contention {
+ public:
+  bool allows_threads(Clock::time_point now) const { return now >= resume_; }
+
+  void note(Clock::time_point start, Clock::duration own_work) {
+    const Clock::duration stall = Clock::now() - start - own_work;
+    if (stall < 500us || stall < 2 * own_work) return;
+    // A lone hiccup costs a short pause. Stalls that keep coming make it grow.
+    patience_ = start - resume_ < 8 * stall ? std::min(4 * patience_, 64) : 1;
+    resume_ = start + stall + std::min<Clock::duration>(patience_ * stall, 1s);
+  }
+
+ private:
+  Clock::time_point resume_;
+  int patience_ = 1;
+};
+
 int cores_of(int64_t quota, int64_t period) {
   return quota > 0 && period > 0 ? static_cast<int>(smaller(ceil_div(quota, period), kMaxThreads)) : kMaxThreads;
 }
@@ -70,8 +93,19 @@ void* scratch(int64_t bytes) {
 
 void run_parts(int parts, void (*body)(const void* context, int part), const void* context) {
 #ifdef _OPENMP
-  // Always the whole team: libgomp ends the spare threads when a team shrinks, and makes new ones when it grows.
-#pragma omp parallel for schedule(static, 1) num_threads(thread_count())
+  thread_local Contention contention;
+  if (const Clock::time_point start = Clock::now(); contention.allows_threads(start)) {
+    Clock::duration own_work{};
+    // Always the whole team: libgomp ends the spare threads when a team shrinks, and makes new ones when it grows.
+#pragma omp parallel num_threads(thread_count())
+    {
+      const int thread = omp_get_thread_num(), threads = omp_get_num_threads();
+      const Clock::time_point begun = thread == 0 ? Clock::now() : start;
+      for (int part = thread; part < parts; part += threads) body(context, part);
+      if (thread == 0) own_work = Clock::now() - begun;
+    }
+    return contention.note(start, own_work);
+  }
 #endif
   for (int part = 0; part < parts; ++part) body(context, part);
 }

@@ -131,15 +131,17 @@ class Tiling {
   int64_t rows_, columns_, tile_rows_, tile_columns_, down_, across_, matrices_ = 1;
 };
 
-[[gnu::noinline]] void run_tiled(const MapCall& call) {
+[[gnu::noinline]] Status run_tiled(const MapCall& call) {
   const Tiling tiling(call);
   const int parts = parts_for(tiling.elements() * (1 + row_kernels.cost[call.kernel]), tiling.tiles());
   parallel_for(tiling.tiles(), parts, [&](int64_t begin, int64_t end, int /*part*/) { tiling.run(begin, end); });
+  return Status::ok;
 }
 
-[[gnu::noinline]] void run_dense_in_parts(const MapCall& call, unsigned repeated, int parts) {
+[[gnu::noinline]] Status run_dense_in_parts(const MapCall& call, unsigned repeated) {
   constexpr int64_t kGrain = 64;  // So that threads share no cache line.
   const int64_t count = call.shape[0], size = size_of(call.dtype);
+  const int parts = parts_for(count * row_kernels.cost[call.kernel]);
   parallel_for(ceil_div(count, kGrain), parts, [&](int64_t begin, int64_t end, int /*part*/) {
     const int64_t start = begin * kGrain;
     const void* in[kMaxMapInputs];
@@ -149,26 +151,22 @@ class Tiling {
     row_kernels.function[call.kernel][static_cast<int>(call.dtype)](
         smaller(end * kGrain, count) - start, static_cast<char*>(call.out.data) + start * size, in, repeated);
   });
+  return Status::ok;
 }
 
 }  // namespace
 
 Status map(const MapCall& call) {
-  bool dense = call.rank == 1 && call.out.dtype == call.dtype && call.out.strides[0] == 1;
+  if (call.rank != 1 || call.out.dtype != call.dtype || call.out.strides[0] != 1) return run_tiled(call);
   const void* in[kMaxMapInputs];
   unsigned repeated = 0;
   for (int i = 0; i < call.inputs; ++i) {
-    dense = dense && call.in[i].dtype == call.dtype && call.in[i].strides[0] <= 1;
+    if (call.in[i].dtype != call.dtype || call.in[i].strides[0] > 1) return run_tiled(call);
     repeated |= static_cast<unsigned>(call.in[i].strides[0] == 0) << i;
     in[i] = data_of(call.in[i]);
   }
-  if (!dense) {
-    run_tiled(call);
-  } else if (const int parts = parts_for(call.shape[0] * row_kernels.cost[call.kernel]); parts > 1) {
-    run_dense_in_parts(call, repeated, parts);
-  } else {
-    row_kernels.function[call.kernel][static_cast<int>(call.dtype)](call.shape[0], call.out.data, in, repeated);
-  }
+  if (call.shape[0] * row_kernels.cost[call.kernel] >= 2 * kWorkPerThread) return run_dense_in_parts(call, repeated);
+  row_kernels.function[call.kernel][static_cast<int>(call.dtype)](call.shape[0], call.out.data, in, repeated);
   return Status::ok;
 }
 

@@ -1,4 +1,13 @@
 cli11 = dependency('CLI11', required: false, include_type: 'system')
+if cli11.found()
+  # CLI11 is slow to optimise, and runs once.
+  train_options = static_library('train_options', 'train/options.cpp',
+    cpp_args: '-DREEL_DIGITS="@0@"'.format(meson.current_source_dir() / 'data/digits'),
+    dependencies: cli11,
+    override_options: ['optimization=0'],
+  )
+  train = executable('train', 'train/main.cpp', link_with: train_options, dependencies: reel_dep)
+endif
 
 subdir('gpt')
 subdir('lessons')

@@ -9,6 +9,9 @@ cpp = meson.get_compiler('cpp')
 if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
   add_project_arguments('-Wno-restrict', language: 'cpp')  # It misfires inside std::string.
 endif
+if cpp.get_id() == 'clang'
+  add_project_arguments('-Wno-bitwise-instead-of-logical', language: 'cpp')  # The formulas are branch-free on purpose.
+endif
 
 openmp = dependency('openmp', required: get_option('openmp'))
 xsimd = dependency('xsimd', version: '>=8.1', include_type: 'system')

@@ -2,7 +2,7 @@ project('reel', 'cpp',
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2'],
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2', 'pkgconfig.relocatable=true'],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -50,6 +50,7 @@ meson.override_dependency('reel', reel_dep)
 subdir('backends/cuda')
 subdir('nn/distributed')
 if not meson.is_subproject()
+  subdir('scripts/install')
   subdir('examples')
   subdir('tests')
   subdir('benchmarks')

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 #include "array.hpp"
 
@@ -22,6 +24,34 @@ namespace core {
 
 /// Takes the next stream.
 RandomState draw_stream();
+
+/// Lets a computation be repeated with the same random numbers, whatever other threads draw in between. While it
+/// lives, this thread takes its streams from `log`, in order, and adds to the log once that runs out.
+class Replay {
+ public:
+  struct Options {
+    /// Whether the computation is a repetition, whose side effects are not wanted.
+    bool repeats = false;
+    /// New streams come from this seed, and leave the program's random state alone.
+    std::optional<uint64_t> seed = {};
+  };
+  [[nodiscard]] Replay(std::vector<RandomState>& log, const Options& options);
+  Replay(const Replay&) = delete;
+  Replay& operator=(const Replay&) = delete;
+  ~Replay();
+
+  /// Whether this thread is repeating a computation. A layer then leaves its running statistics alone.
+  static bool repeating();
+
+ private:
+  friend RandomState draw_stream();
+  static RandomState draw(Replay* innermost);
+
+  std::vector<RandomState>& log_;
+  Options options_;
+  std::size_t next_ = 0;
+  Replay* outer_;
+};
 
 /// Uniform in [0, 1), standard normal, or i64 in [0, range).
 Array random(backend::Distribution distribution, const Shape& shape, DType dtype, const Backend& on,

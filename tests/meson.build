@@ -5,7 +5,16 @@ if not doctest.found() or not xtensor.found()
 endif
 
 # Each folder adds to this.
-test_sources = files('main.cpp')
+test_sources = files(
+  'autograd/ops/elementwise_rows.cpp',
+  'autograd/ops/layout_rows.cpp',
+  'autograd/ops/reduction_rows.cpp',
+  'main.cpp',
+  'nn/loss_rows.cpp',
+  'support/checks.cpp',
+  'support/op_table.cpp',
+  'support/reference.cpp',
+)
 subdir('autograd/derivatives')
 subdir('nn/image')
 subdir('nn/io')

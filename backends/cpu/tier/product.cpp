@@ -1,93 +1,14 @@
-// The matrix product on one thread. A tile of the result stays in registers: each step loads a few vectors from a row
-// of b, and broadcasts one element from each row of a. So a may have any strides, and b is packed when it must be.
+// The matrix product on one thread. a may have any strides, and b is packed when it must be.
 
 #include "product.hpp"
 
-#include "simd.hpp"
+#include "tile.hpp"
 
 namespace reel::cpu::REEL_TIER {
 namespace {
 
-constexpr int kTileVectors = kVectorRegisters == 32 ? 4 : 2;
 constexpr int64_t kBlockDepth = 512;
 constexpr int64_t kPackedBytes = 256 << 10;  // Stays in the L2 cache beside the other operands, and fits any stack.
-
-template <class T>
-constexpr int64_t kPanelWidth = kTileVectors * Vec<T>::kWidth;
-
-/// A strip of the result, at most one panel wide. b has whole vectors in each row.
-template <class T>
-struct Strip {
-  int64_t depth, width;
-  Operand<T> a;
-  const T* b;
-  int64_t b_stride;
-  T* out;
-  int64_t out_stride;
-  const T* addend;  ///< Null, the bias (stride 0) or `out`.
-  int64_t addend_stride;
-};
-
-template <class T, int kRows, int kVectors>
-REEL_INLINE void tile(const Strip<T>& s, int64_t row) {
-  using V = Vec<T>;
-  V sums[kRows][kVectors];
-  REEL_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    REEL_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = 0;
-  }
-  const int64_t row_stride = s.a.row_stride, step = s.a.column_stride, b_stride = s.b_stride;
-  const T* a = s.a.data + row * row_stride;
-  const T* b = s.b;
-#pragma GCC unroll 2
-  for (int64_t left = s.depth; left > 0; --left, a += step, b += b_stride) {
-    V columns[kVectors];
-    REEL_UNROLL
-    for (int v = 0; v < kVectors; ++v) columns[v] = V::load(b + v * V::kWidth);
-    REEL_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const V factor = a[r * row_stride];
-      REEL_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(factor, columns[v], sums[r][v]);
-    }
-  }
-  const int64_t last_lanes = s.width - (kVectors - 1) * V::kWidth, out_stride = s.out_stride;
-  if (s.addend) {
-    REEL_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const T* addend = s.addend + (row + r) * s.addend_stride;
-      REEL_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = sums[r][v] + V::load(addend + v * V::kWidth, v + 1 < kVectors ? V::kWidth : last_lanes);
-      }
-    }
-  }
-  T* out = s.out + row * out_stride;
-  REEL_UNROLL
-  for (int r = 0; r < kRows; ++r, out += out_stride) {
-    REEL_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v].store(out + v * V::kWidth, v + 1 < kVectors ? V::kWidth : last_lanes);
-  }
-}
-
-template <class T, int kVectors>
-[[gnu::noinline]] void strip_of(const Strip<T>& s, int64_t rows) {
-  constexpr int kRows = 2 * kVectors <= kTileVectors ? 8 : 6;
-  int64_t row = 0;
-  for (; row + kRows <= rows; row += kRows) tile<T, kRows, kVectors>(s, row);
-  if (row + 4 <= rows) tile<T, 4, kVectors>(s, row), row += 4;
-  if (row + 2 <= rows) tile<T, 2, kVectors>(s, row), row += 2;
-  if (row < rows) tile<T, 1, kVectors>(s, row);
-}
-
-template <class T, int kVectors = 1>
-REEL_INLINE void strip(const Strip<T>& s, int64_t rows) {
-  if constexpr (kVectors < kTileVectors) {
-    if (s.width > kVectors * Vec<T>::kWidth) return strip<T, kVectors + 1>(s, rows);
-  }
-  strip_of<T, kVectors>(s, rows);
-}
 
 /// Copies `depth` rows of `width` columns to rows `stride` apart, padded with zeros to whole vectors.
 template <class T>

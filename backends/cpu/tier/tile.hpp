@@ -1,0 +1,108 @@
+#pragma once
+
+// The inner loop of every matrix product and convolution. A tile of the result stays in registers: each step loads a
+// few vectors from a row of b, and broadcasts one element from each row of a.
+
+#include "product.hpp"
+#include "simd.hpp"
+
+namespace reel::cpu::REEL_TIER {
+
+inline constexpr int kTileVectors = kVectorRegisters == 32 ? 4 : 2;
+
+template <class T>
+inline constexpr int64_t kPanelWidth = kTileVectors * Vec<T>::kWidth;
+
+/// Where a strip finds a(i, k), and row i of its result.
+enum class Addressing : uint8_t {
+  strided,
+  listed,   ///< At a_rows[i] + a_depths[k], and at out_rows[i]. So a convolution reads its windows where they lie.
+  by_lane,  ///< The same, but column j of the result reads a j elements further on: a depthwise convolution.
+};
+
+/// A strip of the result, at most one panel wide. b has whole vectors in each row.
+template <class T>
+struct Strip {
+  int64_t depth, width;
+  Operand<T> a;
+  const T* b;
+  int64_t b_stride;
+  T* out;
+  int64_t out_stride;
+  const T* addend;  ///< Null, the bias (stride 0) or `out`.
+  int64_t addend_stride;
+  const int64_t *a_rows = nullptr, *a_depths = nullptr, *out_rows = nullptr;  ///< Unless the addressing is strided.
+};
+
+template <class T, Addressing kHow, int kRows, int kVectors>
+REEL_INLINE void tile(const Strip<T>& s, int64_t row) {
+  using V = Vec<T>;
+  constexpr bool kListed = kHow != Addressing::strided;
+  V sums[kRows][kVectors];
+  REEL_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    REEL_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = 0;
+  }
+  const int64_t row_stride = s.a.row_stride, step = s.a.column_stride, b_stride = s.b_stride;
+  const T* a = s.a.data + row * row_stride;
+  const T* b = s.b;
+  const T* listed[kRows];
+  REEL_UNROLL
+  for (int r = 0; r < kRows && kListed; ++r) listed[r] = s.a.data + s.a_rows[row + r];
+#pragma GCC unroll 2
+  for (int64_t k = -s.depth; k < 0; ++k, a += kListed ? 0 : step, b += b_stride) {
+    V columns[kVectors];
+    REEL_UNROLL
+    for (int v = 0; v < kVectors; ++v) columns[v] = V::load(b + v * V::kWidth);
+    REEL_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const T* factor = kListed ? listed[r] + s.a_depths[s.depth + k] : a + r * row_stride;
+      REEL_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] =
+            fma(kHow == Addressing::by_lane ? V::load(factor + v * V::kWidth) : V(*factor), columns[v], sums[r][v]);
+      }
+    }
+  }
+  const int64_t last_lanes = s.width - (kVectors - 1) * V::kWidth, out_stride = s.out_stride;
+  if (s.addend) {
+    REEL_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const T* addend = s.addend + (kListed && s.addend_stride ? s.out_rows[row + r] : (row + r) * s.addend_stride);
+      REEL_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = sums[r][v] + V::load(addend + v * V::kWidth, v + 1 < kVectors ? V::kWidth : last_lanes);
+      }
+    }
+  }
+  T* const out = s.out;
+  REEL_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    T* const to = out + (kListed ? s.out_rows[row + r] : (row + r) * out_stride);
+    REEL_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[r][v].store(to + v * V::kWidth, v + 1 < kVectors ? V::kWidth : last_lanes);
+  }
+}
+
+template <class T, Addressing kHow, int kVectors>
+[[gnu::noinline]] void strip_of(const Strip<T>& s, int64_t rows) {
+  // A listed tile takes as many rows as there are registers to point at them.
+  constexpr int kRows =
+      kHow == Addressing::listed && kVectors < kTileVectors ? 9 : (2 * kVectors <= kTileVectors ? 8 : 6);
+  int64_t row = 0;
+  for (; row + kRows <= rows; row += kRows) tile<T, kHow, kRows, kVectors>(s, row);
+  for (; row + 4 <= rows; row += 4) tile<T, kHow, 4, kVectors>(s, row);
+  if (row + 2 <= rows) tile<T, kHow, 2, kVectors>(s, row), row += 2;
+  if (row < rows) tile<T, kHow, 1, kVectors>(s, row);
+}
+
+template <class T, Addressing kHow = Addressing::strided, int kVectors = 1>
+REEL_INLINE void strip(const Strip<T>& s, int64_t rows) {
+  if constexpr (kVectors < kTileVectors) {
+    if (s.width > kVectors * Vec<T>::kWidth) return strip<T, kHow, kVectors + 1>(s, rows);
+  }
+  strip_of<T, kHow, kVectors>(s, rows);
+}
+
+}  // namespace reel::cpu::REEL_TIER

@@ -1,1 +1,8 @@
-sources += files('checkpoint.cpp', 'weights.cpp')
+sources += files(
+  'checkpoint.cpp',
+  'csv/layout.cpp',
+  'csv/numbers.cpp',
+  'csv/read.cpp',
+  'csv/rows.cpp',
+  'weights.cpp',
+)

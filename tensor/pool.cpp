@@ -15,7 +15,6 @@ constinit thread_local SmallBlocks small_blocks{};
 
 namespace {
 
-// Reuse would hide a use after free from AddressSanitizer.
 #ifdef REEL_NO_POOL
 constexpr bool kKeepsBlocks = false;
 #else
@@ -146,6 +145,8 @@ void empty() {
   free_small_blocks();
   large_blocks().empty();
 }
+
+bool keeps_blocks() { return kKeepsBlocks; }
 
 int64_t system_allocations() { return allocations.load(std::memory_order_relaxed); }
 

@@ -64,6 +64,9 @@ inline void release(void* block, std::size_t bytes) noexcept {
 /// Frees the shared cache and the calling thread's lists.
 void empty();
 
+/// False in a build for AddressSanitizer, from which reuse would hide a use after free.
+bool keeps_blocks();
+
 /// How many blocks have been taken from the system, by all threads.
 int64_t system_allocations();
 

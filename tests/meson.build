@@ -9,11 +9,21 @@ test_sources = files(
   'autograd/ops/elementwise_rows.cpp',
   'autograd/ops/layout_rows.cpp',
   'autograd/ops/reduction_rows.cpp',
+  'autograd/tape.cpp',
+  'autograd/tensors.cpp',
+  'autograd/writes.cpp',
+  'backends/kernels.cpp',
   'main.cpp',
+  'nn/data.cpp',
   'nn/loss_rows.cpp',
+  'nn/losses.cpp',
+  'nn/metrics.cpp',
+  'nn/modules.cpp',
   'support/checks.cpp',
   'support/op_table.cpp',
   'support/reference.cpp',
+  'tensor/array.cpp',
+  'tensor/random.cpp',
 )
 subdir('autograd/derivatives')
 subdir('nn/image')
@@ -31,6 +41,9 @@ test_objects = static_library('reel_test_cases', test_sources,
 test_dependencies = [reel_dep, zlib, dependency('threads')]
 reel_tests = executable('reel_tests', link_whole: test_objects, dependencies: test_dependencies, build_by_default: false)
 # Tests find their files from the project's root.
-test('reel', reel_tests, workdir: meson.project_source_root(), timeout: 600)
+# They run once per tier, and report a skip for one that this processor lacks.
+foreach tier, flags : tiers
+  test('reel on ' + tier, reel_tests, env: {'REEL_CPU': tier}, workdir: meson.project_source_root(), timeout: 600)
+endforeach
 
 subdir('backends/cuda')

@@ -1,0 +1,70 @@
+// What the kernels promise at sizes that the op table does not reach.
+
+#include "../support/checks.hpp"
+
+namespace test {
+namespace {
+
+TEST_CASE("long sums stay accurate along any axis") {
+  // Less on a GPU, since it may be emulated.
+  const int64_t count = int64_t{1} << (device().is_cuda() ? 20 : 25);
+  CHECK(equal(ones({count}, here()).sum(), count));
+  const Tensor tenths = full({count}, 0.1, here());
+  const double total = 0.1F * static_cast<double>(count);
+  CHECK(close(tenths.reshape({-1, 2}).sum(0), {total / 2, total / 2}));
+  CHECK(close(tenths.reshape({2, -1}).mean(1), {0.1, 0.1}));
+  CHECK(close(tenths.cumsum(0)[-1], total));
+  CHECK(close(softmax(tenths.reshape({-1, 2}), 0).sum(0), {1, 1}));
+}
+
+TEST_CASE("the sum of 2^25 ones is exact") {
+  if (device().is_cuda()) {
+    CHECK(equal(ones({1 << 25}, here()).sum(), 33554432));
+  } else {
+    CHECK(equal(ones({1 << 25, 2}).sum(0), {33554432, 33554432}));
+  }
+}
+
+TEST_CASE("a value does not depend on its position") {
+  manual_seed(3);
+  const Tensor x = randn({37}, here()) * 3;
+  const auto f = [](const Tensor& v) {
+    return nn::gelu(v) + nn::softplus(v) * tanh(v) + sin(v) * nn::sigmoid(v) + log(abs(v));
+  };
+  const Tensor all = f(x);
+  for (const int64_t start : {1, 7, 20, 36}) CHECK(equal(f(x.slice(0, start, 37)), all.slice(0, start, 37)));
+  CHECK(equal(f(x[5]), all[5]));
+}
+
+TEST_CASE("products are exact across their blocks, for every transposition" * doctest::skip(device().is_cuda())) {
+  manual_seed(4);
+  for (const Shape& sizes : {Shape{31, 530, 150}, Shape{70, 40, 1700}, Shape{101, 1100, 9}, Shape{1, 700, 90},
+                             Shape{90, 700, 2}, Shape{300, 90, 1}, Shape{130, 130, 130}}) {
+    const Tensor a = randint(-3, 4, {sizes[0], sizes[1]}), b = randint(-3, 4, {sizes[1], sizes[2]}),
+                 expected = matmul(a, b);
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      for (int turned = 0; turned < 4; ++turned) {
+        INFO(sizes, " ", dtype, " ", turned);
+        const auto operand = [&](const Tensor& x, bool by_columns) {
+          return by_columns ? x.to(dtype).transpose(0, 1).clone().transpose(0, 1) : x.to(dtype);
+        };
+        CHECK(equal(matmul(operand(a, turned % 2 == 1), operand(b, turned >= 2)), expected));
+      }
+    }
+  }
+}
+
+TEST_CASE("copies are right across their tiles") {
+  for (const Shape& shape : {Shape{2, 37, 150}, Shape{2, 3, 1100}, Shape{2, 1100, 3}}) {
+    for (const DType dtype : {DType::f32, DType::f64, DType::i32}) {
+      const Tensor x = arange(shape.product(0, 3), here(dtype)).reshape(shape);
+      const Tensor expected = arange(2).reshape({2, 1, 1}) * shape.product(1, 3) + arange(shape[2]).unsqueeze(1) +
+                              arange(shape[1]) * shape[2];
+      CHECK(equal(x.transpose(1, 2).clone(), expected));
+      CHECK(equal(x.transpose(1, 2).clone() + x.transpose(1, 2), 2 * expected));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,127 @@
+// Modules, and how optimizers hold their parameters.
+
+#include <cmath>
+
+#include "../support/checks.hpp"
+
+namespace test {
+namespace {
+
+struct Net : nn::Module {
+  nn::Linear& hidden = add("hidden", nn::Linear(2, 8));
+  nn::Linear& out = add("out", nn::Linear(8, 2));
+  Tensor count = buffer("count", zeros({}, {DType::i64}));
+  Tensor forward(const Tensor& x) const { return out(tanh(hidden(x))); }
+};
+
+template <class Model>
+double train_xor(const Model& net, optim::Optimizer& optimizer, int steps) {
+  const Tensor x = make({{0., 0.}, {0., 1.}, {1., 0.}, {1., 1.}}), y = make({0, 1, 1, 0});
+  Tensor loss;
+  for (int i = 0; i < steps; ++i) {
+    optimizer.zero_grad();
+    loss = nn::cross_entropy(net.forward(x), y);
+    loss.backward();
+    optimizer.step();
+  }
+  return loss.item();
+}
+
+TEST_CASE("parameters have PyTorch's names, shapes and scale") {
+  manual_seed(0);
+  nn::Sequential net{nn::Flatten(), nn::Linear(400, 50), nn::ReLU()};
+  net.push_back(nn::Linear(50, 2, {.bias = false}));
+  std::string names;
+  for (const auto& [name, parameter] : net.named_parameters()) names += name + to_string(parameter.shape());
+  CHECK(names == "1.weight(50, 400)1.bias(50)3.weight(2, 50)");
+  CHECK(close(stack({net.parameters()[0].min(), net.parameters()[0].max()}), {-0.05, 0.05}, 0.01));
+  CHECK(net(zeros({3, 20, 20})).shape() == Shape{3, 2});
+  net.eval();
+  CHECK_FALSE(net[2].is_training());
+  CHECK_ERROR(net.add("1", nn::ReLU()), "already has");
+  CHECK_ERROR(nn::Linear(400, 2)(zeros({3, 20, 20})), "flatten(1)");
+}
+
+TEST_CASE("a network learns, after moving and converting with its optimizer made") {
+  manual_seed(0);
+  Net first;
+  optim::Adam optimizer(first.parameters(), {.lr = 0.05});
+  Net net = std::move(first);
+  net.to(device());
+  const StateDict start = net.state_dict();
+  const double early = train_xor(net, optimizer, 5);
+  net.to(DType::f64);
+  CHECK(net.hidden.weight.dtype() == DType::f64);
+  CHECK(net.count.dtype() == DType::i64);
+  CHECK(train_xor(net, optimizer, 100) < 0.02);
+
+  net.load_state_dict(start);
+  CHECK(equal(net.out.weight, start.at("out.weight")));
+  CHECK(train_xor(net, optimizer, 1) > early);
+  CHECK_FALSE(equal(net.out.weight, start.at("out.weight")));
+}
+
+TEST_CASE("a layer that was never added is reported") {
+  struct Forgetful : nn::Module {
+    nn::Linear& known = add("known", nn::Linear(2, 3));
+    nn::Linear forgotten{3, 2};
+    Tensor forward(const Tensor& x) const { return forgotten(known(x)); }
+  } net;
+  net.to(device());
+  net.forgotten.to(device());
+  optim::SGD optimizer(net.parameters());
+  const Tensor before = net.known.weight.clone();
+  CHECK_ERROR(train_xor(net, optimizer, 1), "pass it to add()");
+  CHECK(equal(net.known.weight, before));
+  net.forgotten.weight.set_requires_grad(false);
+  net.forgotten.bias.set_requires_grad(false);
+  CHECK(train_xor(net, optimizer, 1) > 0);
+}
+
+TEST_CASE("optimizers take the steps of their definitions") {
+  const auto two_steps = [](auto make_optimizer) {
+    const Tensor w = leaf({1.}, DType::f64);
+    auto optimizer = make_optimizer(Tensors{w});
+    for (int i = 0; i < 2; ++i) {
+      optimizer.zero_grad();
+      (2 * w).sum().backward();
+      optimizer.step();
+    }
+    return w;
+  };
+  CHECK(close(two_steps([](auto p) { return optim::SGD(p, {.lr = 0.1, .weight_decay = 1}); }), {0.43}));
+  CHECK(close(two_steps([](auto p) { return optim::SGD(p, {.lr = 0.1, .momentum = 0.5}); }), {0.5}));
+  CHECK(close(two_steps([](auto p) { return optim::SGD(p, {0.1, 0.5, 0, true}); }), {0.35}));
+  CHECK(close(two_steps([](auto p) { return optim::Adam(p, {.lr = 0.1}); }), {0.8}));
+  CHECK(close(two_steps([](auto p) { return optim::AdamW(p, {.lr = 0.1, .weight_decay = 1}); }), {0.62}));
+  CHECK_ERROR(optim::Adam({leaf(1.)}, {.beta1 = 1}), "beta1");
+  CHECK_ERROR(optim::SGD({leaf(1.) * 2}), "cannot be trained");
+  CHECK_ERROR(optim::SGD(Tensors{}), "empty");
+}
+
+TEST_CASE("a step is the same for large and for strided parameters") {
+  manual_seed(0);
+  const Tensor start = randn({301, 203}, here()), slope = randn({301, 203}, here()) + 9;
+  const Tensor dense = start.clone().set_requires_grad(true);
+  const Tensor strided = start.transpose(0, 1).clone().transpose(0, 1).set_requires_grad(true);
+  optim::Adam optimizer({dense, strided}, {.lr = 0.5});
+  ((dense + strided) * slope).sum().backward();
+  optimizer.step();
+  CHECK(close(dense, start - 0.5, 0, 1e-6));
+  CHECK(equal(strided, dense));
+}
+
+TEST_CASE("Adam's moments decay to 0, not into denormals") {
+  const Tensor w = leaf({1.});
+  optim::Adam optimizer({w}, {.beta1 = 0.6, .beta2 = 0.6});
+  for (int i = 0; i < 220; ++i) {
+    optimizer.zero_grad();
+    (w * (i == 0 ? 1 : 0)).sum().backward();
+    optimizer.step();
+  }
+  const StateDict state = optimizer.state_dict();
+  CHECK(equal(cat({state.at("0.state0"), state.at("0.state1")}), {0, 0}));
+}
+
+}  // namespace
+}  // namespace test

@@ -6,7 +6,7 @@
 #include "../tensor/map.hpp"
 #include "../tensor/pool.hpp"
 #include "../tensor/print.hpp"
-#include "node.hpp"
+#include "thread_state.hpp"
 
 namespace reel {
 
@@ -24,6 +24,14 @@ void destroy(State* state) noexcept {
 
 }  // namespace tape
 
+namespace {
+
+void note_escape(const Tensor& x) {
+  if (tape::this_thread.observer && x.requires_grad()) tape::this_thread.observer->on_escape();
+}
+
+}  // namespace
+
 Tensor::Tensor(core::Array&& array)
     : state_(new(core::pool::allocate(sizeof(tape::State))) tape::State(std::move(array))) {}
 
@@ -38,6 +46,7 @@ int64_t Tensor::size(Axis axis) const {
 
 core::Number Tensor::only_element() const {
   if (numel() != 1) fail("item: expected one element, got shape {}. Use to_vector for several.", shape());
+  note_escape(*this);
   const auto read = [&](const core::Array& host) {
     return backend::with_type(dtype(), [&]<class T>(T) { return core::Number(*host.data<T>()); });
   };
@@ -48,15 +57,18 @@ void* Tensor::host_data(const char* op, DType wanted, bool writes) const {
   if (dtype() != wanted) fail("{}: asked for {}, but the tensor is {}. to_vector converts.", op, wanted, dtype());
   if (device().is_cuda()) fail("{}: the tensor is on {}. Use to(Device::cpu()) or to_vector.", op, device());
   if (!is_contiguous()) fail("{}: the tensor is a strided view. Use contiguous() or to_vector.", op);
+  note_escape(*this);
   if (writes) ++array().storage().version;
   return array().data();
 }
 
 void Tensor::copy_to_host(void* out, DType dtype) const {
+  note_escape(*this);
   core::copy_into(core::Array::borrow(out, shape(), dtype), array());
 }
 
 Tensor Tensor::detach() const {
+  note_escape(*this);
   Tensor result(array());
   result.state().detached = true;
   result.state().rewrites_seen = array().storage().rewrites[1];

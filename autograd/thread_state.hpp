@@ -12,10 +12,12 @@ namespace reel::tape {
 class Observer {
  public:
   virtual ~Observer() = default;
-  /// After an op, recorded or not. An input that is absent, or a plain number, is null.
+  /// After an op, recorded or not. An input may be null or absent. An elementwise op's plain number comes as a scalar.
   virtual void on_forward(const Op& op, std::span<const Tensor* const> inputs, const Tensor& result) = 0;
   /// After a node's backward. `given` has the gradient that each input got, or an absent tensor.
   virtual void on_backward(Node& node, const Tensor& grad, std::span<const Tensor> given) = 0;
+  /// When the values of a tensor with history are taken without it, as by `item`, `data` or `detach`.
+  virtual void on_escape() {}
 };
 
 struct ThreadState {

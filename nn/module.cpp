@@ -111,6 +111,14 @@ NamedTensors Module::named_parameters() const {
   return named;
 }
 
+NamedTensors Module::named_buffers() const {
+  NamedTensors named = buffers_;
+  for (const auto& [name, child] : children_) {
+    for (const auto& [inner, tensor] : child->named_buffers()) named.emplace_back(name + "." + inner, tensor);
+  }
+  return without_repeats(std::move(named));
+}
+
 Tensors Module::parameters() const {
   Tensors tensors;
   for (auto& [name, tensor] : named_parameters()) tensors.push_back(std::move(tensor));

@@ -35,6 +35,8 @@ class Module {
   Tensors parameters() const;
   /// The same, with names such as "hidden.weight".
   NamedTensors named_parameters() const;
+  /// The buffers of all descendants too; a shared one comes once.
+  NamedTensors named_buffers() const;
   /// Drops every parameter's gradient.
   void zero_grad() const;
 

@@ -94,6 +94,16 @@ class Call {
   }
   bool saves_result() const { return (reads_ & formula::kResult) != 0; }
 
+  [[gnu::cold, gnu::noinline]] void tell_observer(const Tensor& result) const {
+    Tensor numbers[kMaxArity];
+    const Tensor* inputs[kMaxArity];
+    for (int i = 0; i < arity_; ++i) {
+      if (!tensors_[i]) numbers[i] = Tensor(core::full({}, inputs_[i].number, dtype_, core::cpu_backend()));
+      inputs[i] = tensors_[i] ? tensors_[i] : &numbers[i];
+    }
+    this_thread.observer->on_forward(op_, {inputs, static_cast<std::size_t>(arity_)}, result);
+  }
+
  private:
   void meet(const char* name, const Array& array) {
     dtype_ = core::promote(dtype_, array.dtype());
@@ -210,7 +220,7 @@ void give_fused_derivative(Backward& pass, const ElementwiseOp& op, int input, b
     state.rewrites_seen = state.array.storage().rewrites[0];
     result = std::move(const_cast<Tensor&>(*operands[donor].tensor()));
   }
-  if (this_thread.observer) this_thread.observer->on_forward(op, call.tensors(), result);
+  if (this_thread.observer) call.tell_observer(result);
   return result;
 }
 
@@ -236,7 +246,7 @@ void apply_in_place(const char* name, const ElementwiseOp& op, const TensorOrNum
   write.count();
   if (call.saves_result()) node->save(Saved::kResult, Array(target.array()));
   if (node) write.rebase(std::move(node));
-  if (this_thread.observer) this_thread.observer->on_forward(op, call.tensors(), target);
+  if (this_thread.observer) call.tell_observer(target);
 }
 
 [[gnu::flatten]] void elementwise_backward(Backward& pass) {

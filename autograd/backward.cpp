@@ -1,5 +1,6 @@
 #include "backward.hpp"
 
+#include "../tensor/matmul.hpp"
 #include "engine.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/reductions.hpp"
@@ -58,6 +59,15 @@ const core::Array* Backward::accumulator(int input) {
   const Tensor* total = builds_graph_ || given_ ? nullptr : engine_.pending_grad(*node_.edges()[input]);
   const bool usable = total && total->dtype() == node_.dtype && total->is_contiguous() && is_exclusive(*total);
   return usable ? &total->array() : nullptr;
+}
+
+void Backward::give_product(int input, const core::Array& a, const core::Array& b, bool transpose_a) {
+  if (const core::Array* total = accumulator(input)) {
+    return core::matmul_into(*total, a, b, {.transpose_a = transpose_a, .accumulate = true});
+  }
+  core::Array result(input_shape(input), a.dtype(), a.backend());
+  core::matmul_into(result, a, b, {.transpose_a = transpose_a});
+  give(input, std::move(result));
 }
 
 }  // namespace reel::tape

@@ -59,6 +59,8 @@ class Backward {
   /// The gradient that a wanted input has so far, if a kernel may add to it directly: contiguous, in the result's
   /// dtype.
   const core::Array* accumulator(int input);
+  /// Gives the product of two matrices, which is added in place if it can be.
+  void give_product(int input, const core::Array& a, const core::Array& b, bool transpose_a);
 
  private:
   friend class Engine;

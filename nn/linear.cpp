@@ -21,15 +21,6 @@ const Array& matrix_of(const Array& x, std::optional<Array>& holder) {
   return x.rank() == 2 ? x : holder.emplace(core::reshaped(x, as_rows(x.shape())));
 }
 
-void give_product(Backward& pass, int input, const Array& a, const Array& b, bool transpose_a) {
-  if (const Array* total = pass.accumulator(input)) {
-    return core::matmul_into(*total, a, b, {.transpose_a = transpose_a, .accumulate = true});
-  }
-  Array result(pass.input_shape(input), a.dtype(), a.backend());
-  core::matmul_into(result, a, b, {.transpose_a = transpose_a});
-  pass.give(input, std::move(result));
-}
-
 void linear_backward(Backward& pass) {
   if (pass.builds_graph()) {
     const auto rows = [](const Tensor& x) { return x.reshape(as_rows(x.shape())); };
@@ -41,8 +32,8 @@ void linear_backward(Backward& pass) {
   std::optional<Array> grad_holder, x_holder;
   const Array& grad = matrix_of(pass.grad().array(), grad_holder);
   if (pass.wants(2)) pass.give(2, core::reduce(core::ReduceOp::sum, grad, 1, false));
-  if (pass.wants(0)) give_product(pass, 0, grad, pass.saved(1), false);
-  if (pass.wants(1)) give_product(pass, 1, grad, matrix_of(pass.saved(0), x_holder), true);
+  if (pass.wants(0)) pass.give_product(0, grad, pass.saved(1), false);
+  if (pass.wants(1)) pass.give_product(1, grad, matrix_of(pass.saved(0), x_holder), true);
 }
 
 constexpr tape::Op kLinear{"linear", linear_backward};

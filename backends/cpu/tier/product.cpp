@@ -28,13 +28,32 @@ void pack(Operand<T> b, int64_t depth, int64_t width, T* packed, int64_t stride)
   });
 }
 
+template <class T>
+REEL_INLINE int64_t padded_panel(int64_t columns) {
+  return ceil_div(smaller(kPanelWidth<T>, columns), Vec<T>::kWidth) * Vec<T>::kWidth;
+}
+
+template <class T>
+void multiply_packed(const Product<T>& p) {
+  for (int64_t j = 0; j < p.n; j += kPanelWidth<T>) {
+    const int64_t stride = padded_panel<T>(p.n - j);
+    for (int64_t front = 0; front < p.k; front += kBlockDepth) {
+      const bool adds = p.accumulate || front > 0;
+      strip<T>({smaller(kBlockDepth, p.k - front), smaller(kPanelWidth<T>, p.n - j), p.a.from(0, front),
+                p.packed + j * p.k + front * stride, stride, p.out + j, p.out_stride,
+                adds ? p.out + j : (p.bias ? p.bias + j : nullptr), adds ? p.out_stride : 0},
+               p.m);
+    }
+  }
+}
+
 /// Columns [left, right) of the result, over the depths [front, front + depth).
 template <class T>
 REEL_INLINE void block(const Product<T>& p, int64_t left, int64_t right, int64_t front, int64_t depth, T* packed) {
   constexpr int64_t kWidth = Vec<T>::kWidth, kPanel = kPanelWidth<T>, kRowsAtOnce = 24;
   // b is used where it lies if each row is read only a few times, or if it all fits in the L1 cache.
   const bool in_place = p.b.column_stride == 1 && (p.m <= 8 || depth * p.b.row_stride * int64_t{sizeof(T)} <= 32 << 10);
-  const auto padded = [&](int64_t j) REEL_LAMBDA { return ceil_div(smaller(kPanel, right - j), kWidth) * kWidth; };
+  const auto padded = [&](int64_t j) REEL_LAMBDA { return padded_panel<T>(right - j); };
   const auto is_packed = [&](int64_t j) REEL_LAMBDA { return !in_place || j + padded(j) > right; };
   for (int64_t j = left; j < right; j += kPanel) {
     if (is_packed(j))
@@ -113,6 +132,7 @@ void multiply_by_dots(const Product<T>& p) {
 template <class T>
 void multiply(const Product<T>& p) {
   constexpr int64_t kPanel = kPanelWidth<T>;
+  if (p.packed) return multiply_packed(p);
   if (p.a.column_stride == 1 && p.b.row_stride == 1 && smaller(p.m, p.n) <= 3 && p.k >= 32 * smaller(p.m, p.n)) {
     return multiply_by_dots(p);
   }
@@ -131,6 +151,15 @@ void multiply(const Product<T>& p) {
   }
 }
 
+template <class T>
+void pack_for_reuse(Operand<T> b, int64_t k, int64_t n, T* packed) {
+  for (int64_t j = 0; j < n; j += kPanelWidth<T>) {
+    pack(b.from(0, j), k, smaller(kPanelWidth<T>, n - j), packed + j * k, padded_panel<T>(n - j));
+  }
+}
+
+template void pack_for_reuse(Operand<float> b, int64_t k, int64_t n, float* packed);
+template void pack_for_reuse(Operand<double> b, int64_t k, int64_t n, double* packed);
 template void multiply(const Product<float>& p);
 template void multiply(const Product<double>& p);
 

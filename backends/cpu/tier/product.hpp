@@ -23,10 +23,15 @@ struct Product {
   int64_t out_stride;
   const T* bias = nullptr;
   bool accumulate = false;
+  const T* packed = nullptr;  ///< If set, b as `pack_for_reuse` left it.
 };
 
 /// Computes a product on the calling thread, for matmul and for the kernels that are built on it.
 template <class T>
 void multiply(const Product<T>& product);
+
+/// Prepares a b (k, n) that many products share. `packed` has room for k rows of n, rounded up to whole vectors.
+template <class T>
+void pack_for_reuse(Operand<T> b, int64_t k, int64_t n, T* packed);
 
 }  // namespace reel::cpu::REEL_TIER

@@ -103,8 +103,8 @@ class Tensor {
   }
 
   /// A converted copy, or this tensor if nothing changes.
-  [[nodiscard]] Tensor to(DType dtype) const;
-  [[nodiscard]] Tensor to(Device device) const;
+  [[nodiscard]] Tensor to(DType wanted) const;
+  [[nodiscard]] Tensor to(Device wanted) const;
   /// The same elements, with no history.
   [[nodiscard]] Tensor detach() const;
   /// A contiguous copy, through which gradients flow.

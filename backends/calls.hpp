@@ -36,8 +36,8 @@ struct MapOperand {
 };
 
 /// out = formula(in...), element by element; also every copy, cast and fill. Inputs are converted to `dtype`, and the
-/// result from it. `out` may be one of the inputs. The shape is not empty, its axes are sorted by the stride of `out`,
-/// and those that can merge are merged, so a dense call has rank 1.
+/// result from it. `out` may be one of the inputs. The shape is not empty, its last axis has the smallest stride of
+/// `out`, and those that can merge are merged, so a dense call has rank 1.
 struct MapCall {
   int kernel;   ///< See formulas.hpp.
   DType dtype;  ///< Never boolean, which computes as u8.

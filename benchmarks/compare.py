@@ -38,7 +38,7 @@ class Side:
     def run(self, pattern: str, seconds: float) -> None:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
         flags = [f"--benchmark_filter={pattern}", f"--benchmark_min_time={seconds}", "--benchmark_format=json"]
-        output = subprocess.check_output([self.program, *flags], env=inherited | self.variables)
+        output = subprocess.check_output([self.program, *flags], env={**inherited, **self.variables})
         if not output:
             sys.exit(f"no workload matches {pattern}")
         for row in json.loads(output)["benchmarks"]:

@@ -3,6 +3,9 @@
 // Messages. Private to the library, since it includes fmt.
 
 #include <fmt/core.h>
+#if FMT_VERSION >= 110000
+#include <fmt/format.h>  // It took over fmt::format.
+#endif
 
 #include <string>
 #include <type_traits>

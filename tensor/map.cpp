@@ -1,5 +1,6 @@
 #include "map.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "../backends/formulas.hpp"
@@ -33,6 +34,17 @@ int64_t stride_along(const Array* input, const Array& out, int64_t axis) {
     call.shape[place] = merges ? call.shape[place] * size : size;
     call.out.strides[place] = out.strides()[axis];
     for (int i = 0; i < call.inputs; ++i) call.in[i].strides[place] = strides[i];
+  }
+  // Kernels work on tiles of the last two axes, so one that an input runs along belongs there.
+  const int last = call.rank - 1;
+  for (int i = 0; i < call.inputs && last > 1; ++i) {
+    const int64_t* strides = call.in[i].strides;
+    const auto axis = std::find(strides, strides + last, 1) - strides;
+    if (strides[last] <= 1 || axis == last) continue;
+    std::swap(call.shape[axis], call.shape[last - 1]);
+    std::swap(call.out.strides[axis], call.out.strides[last - 1]);
+    for (int k = 0; k < call.inputs; ++k) std::swap(call.in[k].strides[axis], call.in[k].strides[last - 1]);
+    break;
   }
 }
 

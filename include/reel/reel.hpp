@@ -2,6 +2,10 @@
 
 // All of reel. docs/api.md is the reference.
 
+#if __cplusplus < 202002L
+#error "reel needs C++20: compile with -std=c++20"
+#endif
+
 #include "../../autograd/derivatives/derivatives.hpp"
 #include "../../autograd/grad.hpp"
 #include "../../autograd/gradcheck/gradcheck.hpp"

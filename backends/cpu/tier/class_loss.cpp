@@ -47,7 +47,7 @@ class GroupLoss {
       const int64_t label = call.labels[group.position + lane];
       const bool kept = is_kept(call, group.position + lane), good = is_class(call, label);
       bad_label_ |= kept & !good;
-      labels[lane] = kept & good ? label : 0;
+      labels[lane] = (kept & good) ? label : 0;
       places_[lane] = group.start(lane) + labels[lane] * group.class_stride;
       return T(kept & good);
     });

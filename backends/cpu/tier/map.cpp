@@ -2,6 +2,7 @@
 // so each formula needs only one loop.
 
 #include "map_rows.hpp"
+#include "simd.hpp"
 
 namespace reel::cpu::REEL_TIER {
 namespace {
@@ -37,7 +38,22 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
   }
 }
 
+/// Only moves bits, so T is any float of the elements' size.
+template <class T>
+void transpose_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) {
+  for_vectors<T>(columns, [&](int64_t c, int64_t width) REEL_LAMBDA {
+    for_vectors<T>(rows, [&](int64_t r, int64_t height) REEL_LAMBDA {
+      transpose_block(static_cast<const T*>(from.data) + c * from.column_stride + r, from.column_stride, width, height,
+                      static_cast<T*>(to.data) + r * to.row_stride + c, to.row_stride, width);
+    });
+  });
+}
+
 void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) {
+  if (to.dtype == from.dtype && size_of(to.dtype) > 1 && to.column_stride == 1 && from.row_stride == 1 &&
+      from.column_stride > 1 && smaller(rows, columns) > 2) {
+    return (size_of(to.dtype) == 4 ? transpose_tile<float> : transpose_tile<double>)(to, from, rows, columns);
+  }
   with_type(to.dtype, [&]<class To>(To) {
     with_type(from.dtype, [&]<class From>(From) {
       convert_tile<To, std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>>(to, from, rows, columns);

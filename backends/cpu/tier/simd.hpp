@@ -136,9 +136,14 @@ struct Vec {
   friend REEL_INLINE Vec fma(Vec a, Vec b, Vec c) { return xsimd::fma(a.batch(), b.batch(), c.batch()); }
   friend REEL_INLINE Vec floor(Vec x) { return xsimd::floor(x.batch()); }
   friend REEL_INLINE Vec sqrt(Vec x) { return xsimd::sqrt(x.batch()); }
-  friend REEL_INLINE Vec exp(Vec x) { return xsimd::exp(x.batch()); }
-  friend REEL_INLINE Vec expm1(Vec x) { return xsimd::expm1(x.batch()); }
-  friend REEL_INLINE Vec log(Vec x) { return xsimd::log(x.batch()); }
+  friend REEL_INLINE Vec exp(Vec x) { return mend_overflow(x, xsimd::exp(x.batch())); }
+  friend REEL_INLINE Vec expm1(Vec x) { return mend_overflow(x, xsimd::expm1(x.batch())); }
+  friend REEL_INLINE Vec log(Vec x) {
+    if constexpr (sizeof(T) == 4) return xsimd::log(x.batch());
+    // xsimd 8 is wrong for subnormal doubles.
+    const Mask<T> tiny = x < kSmallestNormal;
+    return Vec(xsimd::log(select(tiny, x * 0x1p54, x).batch())) - select(tiny, Vec(37.429947750237048), Vec(0));
+  }
   friend REEL_INLINE Vec log1p(Vec x) { return xsimd::log1p(x.batch()); }
   friend REEL_INLINE Vec sin(Vec x) { return xsimd::sin(x.batch()); }
   friend REEL_INLINE Vec cos(Vec x) { return xsimd::cos(x.batch()); }
@@ -154,6 +159,15 @@ struct Vec {
   }
 
  private:
+  /// xsimd gives infinity a little before the true result overflows.
+  static constexpr double kSafeExponent = sizeof(T) == 4 ? 88 : 709;
+  static REEL_INLINE Vec mend_overflow(Vec x, Vec result) {
+    if (!any(x > kSafeExponent)) [[likely]]
+      return result;
+    const Vec half = xsimd::exp((x * 0.5).batch());
+    return select(x > kSafeExponent, half * half, result);
+  }
+
   template <int... kLane>
   static REEL_INLINE Vec iota(std::integer_sequence<int, kLane...> /*lanes*/) {
     return Register{static_cast<T>(kLane)...};

@@ -1,0 +1,1 @@
+sources += files('custom_op.cpp', 'functional.cpp', 'recompute.cpp')

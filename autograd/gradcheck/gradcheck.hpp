@@ -1,1 +1,87 @@
 #pragma once
+
+// Checks gradients against finite differences, and names the op whose backward is wrong. See docs/gradcheck.md.
+
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "../derivatives/function.hpp"
+
+namespace reel {
+
+enum class Verdict { pass, fail, inconclusive };
+std::ostream& operator<<(std::ostream& out, Verdict verdict);
+
+struct GradcheckOptions {
+  /// Chooses the directions, and the function's own random numbers.
+  uint64_t seed = 0;
+  /// 2 checks second derivatives too.
+  int order = 1;
+  /// The dtype of the copies that are checked. f32 is for a kernel that takes nothing else.
+  DType dtype = DType::f64;
+  /// Also compares the gradients in this dtype, or on this device, with those in f64 on the CPU.
+  std::optional<DType> compare_dtype = {};
+  std::optional<Device> compare_device = {};
+  /// A relative error below this is not a failure.
+  double tolerance = 1e-4;
+};
+
+struct GradcheckReport {
+  Verdict verdict = Verdict::inconclusive;
+  /// The name of the op whose backward is wrong, or empty.
+  std::string culprit;
+  /// What was checked, or what is wrong, or why nothing can be said.
+  std::string reason;
+  uint64_t seed = 0;
+
+  /// True only on a pass.
+  operator bool() const { return verdict == Verdict::pass; }
+};
+/// The verdict, the reason and the seed.
+std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
+
+namespace check {
+
+using Named = std::vector<std::pair<std::string, Tensor>>;
+
+template <class M>
+concept Module = requires(const M& module) {
+  module.named_parameters();
+  module.named_buffers();
+};
+
+/// `state` is what the function reads from a module.
+GradcheckReport run(const tape::Function& function, const Tensors& inputs, const Named& state,
+                    const GradcheckOptions& options);
+
+}  // namespace check
+
+/// Checks the gradients of `function`, which takes one `Tensors` or plain tensors and returns one or several.
+/// It checks the inputs that require a gradient or, if none does, all float inputs. It works on copies.
+template <class F>
+  requires(!check::Module<std::remove_cvref_t<F>>)
+[[nodiscard]] GradcheckReport gradcheck(F&& function, const Tensors& inputs, const GradcheckOptions& options = {}) {
+  return check::run(tape::as_function("gradcheck", std::ref(function)), inputs, {}, options);
+}
+
+/// The same for a function that uses `module`, whose parameters are checked too. The module is left as it was, but no
+/// other thread may use it meanwhile.
+template <check::Module M, class F>
+[[nodiscard]] GradcheckReport gradcheck(const M& module, F&& function, const Tensors& inputs,
+                                        const GradcheckOptions& options = {}) {
+  check::Named state = module.named_parameters();
+  for (auto& buffer : module.named_buffers()) state.push_back(std::move(buffer));
+  return check::run(tape::as_function("gradcheck", std::ref(function)), inputs, state, options);
+}
+
+/// The same for the module's `forward`.
+template <class M>
+  requires check::Module<std::remove_cvref_t<M>>
+[[nodiscard]] GradcheckReport gradcheck(M&& module, const Tensors& inputs, const GradcheckOptions& options = {}) {
+  const auto forward = [&](const auto&... in) -> decltype(module.forward(in...)) { return module.forward(in...); };
+  return gradcheck(module, forward, inputs, options);
+}
+
+}  // namespace reel

@@ -1,0 +1,1 @@
+sources += files('anomaly.cpp', 'trace.cpp', 'views.cpp')

@@ -1,0 +1,1 @@
+test_sources += files('gradcheck_rates_test.cpp')

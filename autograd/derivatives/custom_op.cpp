@@ -1,0 +1,186 @@
+#include "custom_op.hpp"
+
+#include "../engine.hpp"
+#include "../inspect/watch.hpp"
+#include "../record.hpp"
+
+namespace reel {
+namespace tape {
+
+struct CustomDefinition : Op, std::enable_shared_from_this<CustomDefinition> {
+  std::string label;
+  CustomForward user_forward;
+  CustomBackward user_backward;
+};
+
+namespace {
+
+using core::Array;
+
+/// A node's attributes.
+struct Kept {
+  int saved_count;
+};
+
+std::vector<const Tensor*> addresses(const Tensors& tensors) {
+  std::vector<const Tensor*> result;
+  for (const Tensor& tensor : tensors) result.push_back(&tensor);
+  return result;
+}
+
+/// Records an op whose descriptor, or whose attributes, point into `definition`.
+template <class Attributes>
+Tensor record_owning(const CustomDefinition& definition, const Op& op, Array&& result, const Tensors& inputs,
+                     const Keep& keep, const Attributes& attributes) {
+  Tensor output = record(op, std::move(result), Inputs(addresses(inputs)), keep, attributes);
+  if (output.requires_grad()) output.state().node->need_extras().owned = definition.shared_from_this();
+  return output;
+}
+
+void refuse_second_derivative(Backward& pass) {
+  const char* name = pass.attributes<const char*>();
+  throw BackwardError(
+      core::text("{}: it has no second derivative, since its backward left the tape: it used data(), item(), "
+                 "to_vector(), detach(), NoGrad, or a float tensor that its forward saved.\n"
+                 "Write the backward with ops on its inputs, its output and the gradient, or as another custom_op.",
+                 name),
+      name);
+}
+
+constexpr Op kOffTape{"off_tape", refuse_second_derivative};
+
+/// `values` with a history that leads to `sources`, and that throws if a gradient comes through it.
+Tensor dead_end(const CustomDefinition& definition, const Array& values, const Tensors& sources) {
+  return record_owning(definition, kOffTape, Array(values), sources, {}, definition.name);
+}
+
+/// Notices when values that have history go on without it.
+struct EscapeDetector : Observer {
+  bool escaped = false;
+  void on_escape() override { escaped = true; }
+  void on_forward(const Op& /*op*/, std::span<const Tensor* const> inputs, const Tensor& result) override {
+    if (this_thread.grad_enabled || !is_float(result.dtype())) return;
+    for (const Tensor* input : inputs) escaped = escaped || (input && input->defined() && input->requires_grad());
+  }
+  void on_backward(Node& /*node*/, const Tensor& /*grad*/, std::span<const Tensor> /*given*/) override {
+    escaped = escaped || !this_thread.grad_enabled;
+  }
+};
+
+void require_fit(const char* name, const Tensors& inputs, const Tensors& gradients) {
+  const auto refuse = [&](const std::string& fault) {
+    throw BackwardError(core::text("{}: its backward {}", name, fault), name);
+  };
+  if (gradients.size() != inputs.size()) {
+    refuse(core::text("returned {} gradients for {} inputs. Return an absent Tensor() for an input that has none.",
+                      gradients.size(), inputs.size()));
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor &input = inputs[i], &gradient = gradients[i];
+    if (!gradient.defined() || !input.defined() || !is_float(input.dtype())) continue;
+    if (gradient.shape() != input.shape()) {
+      const bool unsummed = gradient.numel() > input.numel() && core::broadcasts_to(input.shape(), gradient.shape());
+      const bool transposed = input.ndim() > 1 && gradient.shape() == input.transpose(-1, -2).shape();
+      const char* advice = transposed ? " It may be transposed." : "";
+      refuse(core::text("gave a gradient of shape {} for input {} of shape {}.{}", gradient.shape(), i, input.shape(),
+                        unsummed ? " That looks like a missing sum over the axes that were broadcast." : advice));
+    }
+    if (!is_float(gradient.dtype()) || gradient.device() != input.device()) {
+      refuse(core::text("gave a gradient of {} on {} for input {}, which is {} on {}.", gradient.dtype(),
+                        gradient.device(), i, input.dtype(), input.device()));
+    }
+  }
+}
+
+void custom_backward(Backward& pass) {
+  const auto& definition = static_cast<const CustomDefinition&>(pass.op());
+  Tensors inputs, saved;
+  for (int i = 0; i < pass.input_count(); ++i) inputs.push_back(pass.input(i));
+  for (int i = 0; i < pass.attributes<Kept>().saved_count; ++i) {
+    const Array& values = pass.saved(Saved::extra(i));
+    saved.push_back(pass.builds_graph() ? dead_end(definition, values, inputs) : Tensor(values));
+  }
+  // The backward may write to the gradient, so it must be nobody else's.
+  const bool usable = pass.owns_grad() && pass.grad().is_contiguous();
+  const Tensor grad = usable ? Tensor(pass.take_grad()) : pass.grad().clone();
+
+  EscapeDetector detector;
+  Tensors gradients;
+  {
+    std::optional<Watch> watch;
+    if (pass.builds_graph()) watch.emplace(detector);
+    gradients = definition.user_backward(inputs, pass.result(), grad, saved);
+  }
+  require_fit(definition.name, inputs, gradients);
+  inputs.push_back(grad);
+  for (int i = 0; i < pass.input_count(); ++i) {
+    if (!pass.wants(i) || !gradients[i].defined()) continue;
+    // The backward may keep the tensor, and use it again in the call for another node.
+    if (!is_exclusive(gradients[i])) gradients[i] = gradients[i].clone();
+    pass.give(i, detector.escaped ? dead_end(definition, gradients[i].array(), inputs) : std::move(gradients[i]));
+  }
+}
+
+/// Runs the user's forward as one op, whose inner ops are neither recorded nor observed.
+Array run_forward(const CustomDefinition& definition, const Tensors& inputs, std::vector<Array>& extras) {
+  const Override mode(this_thread.grad_enabled, false);
+  const Override hidden(this_thread.observer, nullptr);
+  Tensors plain, saved;
+  std::vector<uint64_t> versions;
+  for (const Tensor& input : inputs) {
+    plain.push_back(input.defined() ? input.detach() : input);
+    versions.push_back(input.defined() ? input.array().storage().version : 0);
+  }
+  const Tensor result = definition.user_forward(plain, saved);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].defined() && inputs[i].array().storage().version != versions[i]) {
+      core::fail("{}: its forward wrote to input {}. Read with data(), and write to a clone().", definition.name, i);
+    }
+  }
+  if (!result.defined()) core::fail("{}: its forward returned an absent tensor", definition.name);
+  for (const Tensor& tensor : saved) {
+    if (!tensor.defined()) core::fail("{}: its forward saved an absent tensor", definition.name);
+    extras.push_back(core::contiguous(tensor.array()));
+  }
+  // An input, or a buffer that the forward uses again, cannot be the result itself.
+  return is_exclusive(result) && result.is_contiguous() ? result.array() : core::clone(result.array());
+}
+
+Tensor run(const CustomDefinition& definition, Tensors inputs) {
+  for (Tensor& input : inputs) {
+    if (input.defined()) input = input.contiguous();
+  }
+  std::vector<Array> extras;
+  Array result = run_forward(definition, inputs, extras);
+  return record_owning(definition, definition, std::move(result), inputs,
+                       {.inputs = Keep::kAll, .result = true, .extras = extras}, Kept{static_cast<int>(extras.size())});
+}
+
+}  // namespace
+
+void throw_argument_count(const char* op, std::size_t count) {
+  core::fail("{}: the function does not take {} tensors. Give one input for each of its arguments.", op, count);
+}
+
+Function custom_function(const Op& op) {
+  if (op.backward != custom_backward) return {};
+  return [definition = static_cast<const CustomDefinition&>(op).shared_from_this()](const Tensors& inputs) {
+    return Tensors{run(*definition, inputs)};
+  };
+}
+
+}  // namespace tape
+
+CustomOp::CustomOp(std::string name, tape::CustomForward forward, tape::CustomBackward backward) {
+  const auto definition = std::make_shared<tape::CustomDefinition>();
+  definition->label = std::move(name);
+  definition->name = definition->label.c_str();
+  definition->backward = tape::custom_backward;
+  definition->user_forward = std::move(forward);
+  definition->user_backward = std::move(backward);
+  definition_ = definition;
+}
+
+Tensor CustomOp::operator()(const Tensors& inputs) const { return tape::run(*definition_, inputs); }
+
+}  // namespace reel

@@ -1,0 +1,56 @@
+#pragma once
+
+// One form for the functions that users pass to jacobian, recompute, gradcheck and the like.
+
+#include <functional>
+#include <type_traits>
+#include <utility>
+
+#include "../tensor.hpp"
+
+namespace reel::tape {
+
+using Function = std::function<Tensors(const Tensors&)>;
+
+/// The most plain tensors that a function may take.
+inline constexpr std::size_t kMaxArguments = 8;
+
+[[noreturn]] void throw_argument_count(const char* op, std::size_t count);
+
+template <std::size_t>
+using Argument = const Tensor&;
+
+/// Calls `f` with the tensors as its arguments, if they are as many as `kIndex` and it takes that many.
+template <class F, std::size_t... kIndex>
+auto call_spread(const char* op, F& f, const Tensors& in, std::index_sequence<kIndex...> /*indices*/) {
+  constexpr std::size_t kCount = sizeof...(kIndex);
+  if constexpr (std::is_invocable_v<F&, Argument<kIndex>...>) {
+    if (in.size() != kCount) throw_argument_count(op, in.size());
+    return f(in[kIndex]...);
+  } else {
+    static_assert(kCount < kMaxArguments, "the function must take a const Tensors&, or 1 to 8 const Tensor&");
+    return call_spread(op, f, in, std::make_index_sequence<kCount + 1>());
+  }
+}
+
+/// Calls `f`, which takes one `Tensors` or plain tensors.
+template <class F>
+auto call(const char* op, F& f, const Tensors& in) {
+  if constexpr (std::is_invocable_v<F&, const Tensors&>) {
+    return f(in);
+  } else {
+    return call_spread(op, f, in, std::make_index_sequence<1>());
+  }
+}
+
+/// What `f` returns: a Tensor or Tensors.
+template <class F>
+using ResultOf = decltype(call("", std::declval<F&>(), Tensors()));
+
+/// `f`, or a reference to it, as a Function.
+template <class F>
+Function as_function(const char* op, F f) {
+  return [op, f = std::move(f)](const Tensors& in) mutable { return Tensors{call(op, f, in)}; };
+}
+
+}  // namespace reel::tape

@@ -1,0 +1,126 @@
+// Jacobians, Hessians and their products, all through backward passes.
+
+#include "../grad.hpp"
+#include "../ops/creation.hpp"
+#include "../ops/shape.hpp"
+#include "../record.hpp"
+#include "derivatives.hpp"
+
+namespace reel::tape {
+namespace {
+
+/// The function's own handles on its inputs: what it captures stays a constant, even if that is an input too.
+Tensors own_inputs(const char* op, const Tensors& inputs, bool keeps_history) {
+  Tensors own;
+  for (const Tensor& input : inputs) {
+    if (!is_float(input.dtype())) core::fail("{}: input {} must be f32 or f64, got {}", op, own.size(), input.dtype());
+    own.push_back(keeps_history && input.requires_grad() ? input.clone() : Tensor(input.array()).set_requires_grad());
+  }
+  return own;
+}
+
+/// The gradients, with zeros where an output does not depend on an input.
+Tensors pull_back(const Tensors& outputs, const Tensors& weights, const Tensors& inputs, bool create_graph) {
+  Tensors roots;
+  GradOptions options{.retain_graph = true, .create_graph = create_graph, .allow_unused = true};
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].requires_grad()) continue;
+    roots.push_back(outputs[i]);
+    options.grad_outputs.push_back(weights[i]);
+  }
+  Tensors gradients = grad(roots, inputs, options);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!gradients[i].defined()) gradients[i] = zeros_like(inputs[i]);
+  }
+  return gradients;
+}
+
+void require_like(const char* op, const Tensors& v, const char* what, const Tensors& models) {
+  if (v.size() != models.size())
+    core::fail("{}: {} {}s need as many vectors, got {}", op, models.size(), what, v.size());
+  for (std::size_t i = 0; i < v.size(); ++i) {
+    if (v[i].shape() == models[i].shape()) continue;
+    core::fail("{}: {} {} of shape {} needs a vector of that shape, got {}", op, what, i, models[i].shape(),
+               v[i].shape());
+  }
+}
+
+/// Without `create_graph`, nothing that is returned has history.
+Products finished(Products products, DerivativeOptions options) {
+  for (Tensor& output : products.output) output = options.create_graph ? output : output.detach();
+  return products;
+}
+
+Tensors gradient_of_scalar(const char* op, const Tensors& outputs, const Tensors& inputs) {
+  if (outputs.size() != 1) core::fail("{}: the function must return one tensor, got {}", op, outputs.size());
+  if (outputs[0].numel() != 1) {
+    core::fail("{}: the function must return a scalar, got shape {}. Reduce it with sum().", op, outputs[0].shape());
+  }
+  return pull_back(outputs, {ones_like(outputs[0])}, inputs, true);
+}
+
+/// One backward pass for each element of each output.
+std::vector<Tensors> blocks_of(const Tensors& outputs, const Tensors& inputs, bool create_graph) {
+  std::vector<Tensors> blocks;
+  for (const Tensor& output : outputs) {
+    std::vector<Tensors> rows(inputs.size());
+    for (int64_t element = 0; element < output.numel(); ++element) {
+      const Tensor unit = zeros_like(output.flatten());
+      unit[element].fill_(1);
+      const Tensors gradients = pull_back({output}, {unit.reshape(output.shape())}, inputs, create_graph);
+      for (std::size_t i = 0; i < inputs.size(); ++i) rows[i].push_back(gradients[i]);
+    }
+    Tensors& block = blocks.emplace_back();
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      Shape shape = output.shape();
+      for (const int64_t size : inputs[i].shape()) shape.push_back(size);
+      block.push_back(rows[i].empty() ? zeros(shape, {inputs[i].dtype(), inputs[i].device()})
+                                      : stack(rows[i]).reshape(shape));
+    }
+  }
+  return blocks;
+}
+
+}  // namespace
+
+std::vector<Tensors> jacobians(const Function& f, const Tensors& inputs, DerivativeOptions options) {
+  const GradMode mode(true);
+  const Tensors own = own_inputs("jacobian", inputs, options.create_graph);
+  return blocks_of(f(own), own, options.create_graph);
+}
+
+std::vector<Tensors> hessians(const Function& f, const Tensors& inputs, DerivativeOptions options) {
+  const GradMode mode(true);
+  const Tensors own = own_inputs("hessian", inputs, options.create_graph);
+  return blocks_of(gradient_of_scalar("hessian", f(own), own), own, options.create_graph);
+}
+
+Products vector_jacobian(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options) {
+  const GradMode mode(true);
+  const Tensors own = own_inputs("vjp", inputs, options.create_graph), outputs = f(own);
+  require_like("vjp", v, "output", outputs);
+  return finished({outputs, pull_back(outputs, v, own, options.create_graph)}, options);
+}
+
+// u times the Jacobian is linear in u, so its own backward pass multiplies by the Jacobian from the other side.
+Products jacobian_vector(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options) {
+  require_like("jvp", v, "input", inputs);
+  const GradMode mode(true);
+  const Tensors own = own_inputs("jvp", inputs, options.create_graph), outputs = f(own);
+  Tensors u;
+  for (const Tensor& output : outputs) {
+    if (!is_float(output.dtype())) core::fail("jvp: output {} must be f32 or f64, got {}", u.size(), output.dtype());
+    u.push_back(zeros_like(output, {.requires_grad = true}));
+  }
+  return finished({outputs, pull_back(pull_back(outputs, u, own, true), v, u, options.create_graph)}, options);
+}
+
+// The Hessian is symmetric, so the product from the left will do.
+Products hessian_vector(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options) {
+  require_like("hvp", v, "input", inputs);
+  const GradMode mode(true);
+  const Tensors own = own_inputs("hvp", inputs, options.create_graph), outputs = f(own);
+  return finished({outputs, pull_back(gradient_of_scalar("hvp", outputs, own), v, own, options.create_graph)}, options);
+}
+
+}  // namespace reel::tape

@@ -1,0 +1,201 @@
+// The function's nodes stay on the tape, emptied of what they saved. A gate after them, which the backward pass reaches
+// first, runs the function again and refills them. So captured tensors, hooks and higher derivatives need nothing more.
+
+#include <algorithm>
+#include <mutex>
+#include <string_view>
+#include <unordered_set>
+
+#include "../../tensor/random.hpp"
+#include "../grad.hpp"
+#include "../inspect/trace.hpp"
+#include "../inspect/watch.hpp"
+#include "../ops/elementwise.hpp"
+#include "../ops/reductions.hpp"
+#include "../record.hpp"
+#include "derivatives.hpp"
+
+namespace reel::tape {
+namespace {
+
+/// An array as it was when the function read it.
+struct Read {
+  core::Array array;
+  uint64_t version;
+
+  explicit Read(const Tensor& x) : array(x.array()), version(array.storage().version) {}
+  bool changed() const { return array.storage().version != version; }
+};
+
+/// One call of the function.
+struct Run : Observer {
+  std::vector<core::Ref<Node>> nodes;  ///< Those that it made, in order.
+  std::vector<Read> captured;          ///< The tensors with history that came from outside.
+  Tensors outputs;
+
+  Run(const Function& function, const Tensors& inputs) {
+    const Watch watch(*this);
+    outputs = function(inputs);
+  }
+
+  void on_forward(const Op& op, std::span<const Tensor* const> inputs, const Tensor& result) override {
+    if (!was_recorded(op, result)) return;
+    const core::Ref<Node>& node = result.state().node;
+    known_.insert(node.get());
+    nodes.push_back(node);
+    for (const Tensor* input : inputs) {
+      const Node* from = input && input->defined() ? input->state().node.get() : nullptr;
+      if (from && known_.insert(from).second) captured.emplace_back(*input);
+    }
+  }
+  void on_backward(Node& /*node*/, const Tensor& /*grad*/, std::span<const Tensor> /*given*/) override {}
+
+  /// Numbers that another result would hardly share.
+  Tensors fingerprint() const {
+    const NoGrad guard;
+    const Override hidden(this_thread.observer, nullptr);
+    Tensors norms;
+    for (const Tensor& output : outputs) {
+      if (output.defined() && output.requires_grad()) norms.push_back(norm(output));
+    }
+    return norms;
+  }
+
+ private:
+  std::unordered_set<const Node*> known_;
+};
+
+class Segment {
+ public:
+  Segment(Function function, const Tensors& inputs) : function_(std::move(function)) {
+    for (const Tensor& input : inputs) {
+      // Without history, or a long chain of segments would be freed by recursion.
+      inputs_.push_back({input.defined() ? Tensor(input.array()) : input, input.defined() && input.requires_grad()});
+      if (input.defined()) reads_.emplace_back(input);
+    }
+  }
+
+  /// Calls the function, and empties the nodes that lead to its outputs.
+  Tensors run_and_empty(const Tensors& inputs) {
+    const core::Replay replay(draws_, {});
+    const uint64_t start = latest_sequence;
+    Run run(function_, inputs);
+    if (std::any_of(reads_.begin(), reads_.end(), std::mem_fn(&Read::changed))) {
+      core::fail("recompute: the function changed its input in place, so it cannot run again. Write to a clone().");
+    }
+    reads_.insert(reads_.end(), run.captured.begin(), run.captured.end());
+    fingerprint_ = run.fingerprint();
+    const std::vector<Node*> leading = nodes_in_order(run.outputs, start);
+    const std::unordered_set<const Node*> needed(leading.begin(), leading.end());
+    for (const core::Ref<Node>& node : run.nodes) {
+      emptied_.push_back({needed.contains(node.get()) ? node.get() : nullptr, node->saved_count});
+    }
+    for (const auto& [node, saved_count] : emptied_) {
+      if (!node || saved_count == 0) continue;
+      node->release_saved();
+      node->spent = true;
+    }
+    return std::move(run.outputs);
+  }
+
+  /// The first gate that a backward pass reaches does it for all.
+  void refill() {
+    const std::lock_guard lock(mutex_);
+    if (!function_) return;
+    if (std::any_of(reads_.begin(), reads_.end(), std::mem_fn(&Read::changed))) {
+      core::fail(
+          "recompute: an input or a parameter of the function has been changed in place since it ran.\n"
+          "Write to a clone(), or only after the backward pass. An optimizer's step() is such a write.");
+    }
+    const GradMode mode(true);
+    const Override hidden(this_thread.observer, nullptr);
+    const core::Replay replay(draws_, {.repeats = true});
+    Tensors inputs;
+    for (const auto& [values, had_history] : inputs_) {
+      inputs.push_back(had_history ? Tensor(values.array()).set_requires_grad() : values);
+    }
+    const Run run(function_, inputs);
+    if (!repeats_first(run)) {
+      core::fail(
+          "recompute: the function gave another result when it ran again. It must depend only on its inputs, reel's "
+          "random numbers and things that stay as they are until the backward pass, such as a module's train() mode.");
+    }
+    for (std::size_t i = 0; i < emptied_.size(); ++i) {
+      Node* node = emptied_[i].node;
+      if (!node || emptied_[i].saved_count == 0) continue;
+      for (const Saved& entry : run.nodes[i]->saved()) {
+        node->save(entry.source, core::Array(entry.array));
+        node->saved().back().version = entry.version;
+      }
+      node->spent = false;
+    }
+    function_ = nullptr;
+    inputs_.clear();
+    reads_.clear();
+  }
+
+ private:
+  struct Argument {
+    Tensor values;
+    bool had_history;
+  };
+  struct Emptied {
+    Node* node;  ///< Every gate leads to it, and so keeps it alive. Null if no output depends on it.
+    int saved_count;
+  };
+
+  bool repeats_first(const Run& run) const {
+    const auto same_node = [](const Emptied& first, const core::Ref<Node>& again) {
+      return !first.node || (std::string_view(first.node->op->name) == again->op->name &&
+                             first.node->shape == again->shape && first.node->dtype == again->dtype &&
+                             first.node->backend == again->backend && first.saved_count == again->saved_count);
+    };
+    // Not exactly, since a GPU may add in another order.
+    const auto same_norm = [](const Tensor& a, const Tensor& b) {
+      return allclose(a, b, {.rtol = 1e-5, .atol = 0, .equal_nan = true});
+    };
+    const Tensors norms = run.fingerprint();
+    return std::equal(emptied_.begin(), emptied_.end(), run.nodes.begin(), run.nodes.end(), same_node) &&
+           std::equal(norms.begin(), norms.end(), fingerprint_.begin(), fingerprint_.end(), same_norm);
+  }
+
+  Function function_;
+  std::vector<Argument> inputs_;
+  std::vector<Read> reads_;
+  std::vector<RandomState> draws_;
+  std::vector<Emptied> emptied_;
+  Tensors fingerprint_;
+  std::mutex mutex_;
+};
+
+struct Gate {
+  Segment* segment;
+  int output;
+};
+
+constexpr Op kRecompute{"recompute", [](Backward& pass) {
+                          const auto [segment, output] = pass.attributes<Gate>();
+                          if (!pass.wants(output)) return;
+                          segment->refill();
+                          pass.give(output, pass.take_grad());
+                        }};
+
+}  // namespace
+
+Tensors checkpoint(Function f, const Tensors& inputs) {
+  if (!this_thread.grad_enabled) return f(inputs);
+  const auto segment = std::make_shared<Segment>(std::move(f), inputs);
+  const Tensors outputs = segment->run_and_empty(inputs);
+  std::vector<const Tensor*> all;
+  for (const Tensor& output : outputs) all.push_back(&output);
+  Tensors gated = outputs;
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    if (!outputs[i].defined() || !outputs[i].requires_grad()) continue;
+    gated[i] = as_view_of(outputs[i],
+                          record(kRecompute, core::Array(outputs[i].array()), Inputs(all), {}, Gate{segment.get(), i}));
+    gated[i].state().node->need_extras().owned = segment;
+  }
+  return gated;
+}
+
+}  // namespace reel::tape

@@ -1,0 +1,105 @@
+#pragma once
+
+// A function of tensors at one point, seen as a map from one flat vector to another.
+
+#include <random>
+#include <string>
+
+#include "../derivatives/function.hpp"
+#include "../inspect/trace.hpp"
+#include "ladder.hpp"
+
+namespace reel::check {
+
+struct Input {
+  std::string label;
+  Tensor value;  ///< With no history. It is never written to.
+  bool checked;
+  Tensor slot = {};  ///< The module's tensor that it stands in for; absent for an argument.
+  bool may_be_unused = false;
+};
+
+struct Problem {
+  tape::Function function;  ///< It gets all inputs.
+  std::vector<Input> inputs;
+  uint64_t seed;
+  double tolerance;
+  bool create_graph = false;
+};
+
+/// A vector that is zero outside one range: a direction among the inputs, or weights for the outputs.
+struct Sparse {
+  std::size_t first = 0;
+  Values values;
+
+  double dot(const Values& dense) const;
+  /// The Euclidean norm of the terms of `dot`, without those that are not finite.
+  double norm_of_terms(const Values& dense) const;
+};
+
+/// The gradient of one weighted sum of the outputs.
+struct Row {
+  Sparse weights;
+  Values gradient;
+  std::vector<bool> reached;  ///< Per input, whether the tape led to it.
+  double noise;               ///< The sum's rounding error: that of each value on the tape, times its gradient.
+  double rounding;            ///< The outputs' share of it.
+  double typical;             ///< The median size of the gradient's nonzero entries, each times its input's scale.
+};
+
+/// Where a tensor lies in a flat vector.
+struct Part {
+  std::size_t index;  ///< Among the problem's inputs, or the function's results.
+  std::size_t first, size;
+  bool holds(std::size_t element) const { return element >= first && element < first + size; }
+};
+
+/// A number whose size is in [low, high), with either sign.
+double random_signed(std::mt19937_64& random, double low, double high);
+
+class Point {
+ public:
+  /// Runs the function at the problem's inputs, or at `values` in place of the checked ones.
+  explicit Point(const Problem& problem, Values values = {});
+
+  /// How far the outputs move in a step along `direction`. All NaN where the function throws.
+  Values change(const Sparse& direction, double step, tape::Trace* trace = nullptr);
+  /// Runs a backward pass, whose steps stay in `trace`.
+  Row row(Sparse weights);
+  /// Random weights for a range of outputs; 0 for those that are not finite.
+  Sparse random_weights(std::mt19937_64& random, std::size_t first, std::size_t size) const;
+  /// A random direction for a range of inputs, in proportion to their scales.
+  Sparse random_direction(std::mt19937_64& random, std::size_t first, std::size_t size) const;
+  /// Tests what `rows` say of the slopes along `direction`. The ladder refers to all three.
+  Ladder ladder(const Sparse& direction, std::span<const Row> rows);
+  /// The function's own slope, whatever the tape says; empty where it has none.
+  std::optional<Estimate> measure(const Sparse& direction, const Row& row);
+
+  const Part& input_at(std::size_t element) const;
+  /// "input 0[1, 2]", "output[3]".
+  std::string input_element(std::size_t element) const;
+  std::string output_element(std::size_t element) const;
+
+  const Problem& problem;
+  Values x, y;
+  Values scale;  ///< Per element of x, what its steps are measured in; 0 if it is not finite.
+  std::vector<Part> inputs, outputs;
+  Tensors results;
+  tape::Trace trace;
+  double epsilon;    ///< Of the coarsest float type that the function uses.
+  std::size_t work;  ///< The elements that one call touches.
+
+ private:
+  Tensors leaves_at(const Sparse& direction, double step);
+  Tensors call(const Tensors& leaves, tape::Trace* into) const;
+  void find_precision();
+  Ladder ladder(const Sparse& direction, std::span<const Row> rows, std::vector<Claim> claims);
+  Claim claim(const Sparse& direction, const Row& row) const;
+
+  Tensors leaves_;  ///< Those that `results` came from.
+  Tensors copies_;  ///< For other calls to share, until one writes to them.
+  /// Per call of the trace, the rounding error of each element.
+  std::vector<Values> roundings_;
+};
+
+}  // namespace reel::check

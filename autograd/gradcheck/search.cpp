@@ -1,0 +1,320 @@
+#include "search.hpp"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <deque>
+
+#include "../../tensor/fail.hpp"
+
+namespace reel::check {
+namespace {
+
+using std::abs;
+
+/// A tensor gets a call of the function per element while these calls touch no more elements than this.
+constexpr std::size_t kWorkPerTensor = 2'000'000;
+constexpr std::size_t kMostColumns = 1024, kMostRows = 128;
+/// The rows that weigh all outputs. They come first.
+constexpr std::size_t kDenseRows = 2;
+/// After this many disagreements have come to nothing, the rest are only doubts.
+constexpr int kMostFalseAlarms = 12;
+
+const char* explain(Obstacle obstacle) {
+  switch (obstacle) {
+    case Obstacle::precision: return "rounding hides the change that a step makes: precision is lost";
+    case Obstacle::roughness: return "finite differences do not settle: the function jumps, or is too steep or noisy";
+    case Obstacle::domain: return "a step leaves the function's domain, or the gradient is not finite";
+    case Obstacle::kink: return "the function has a kink or a tie";
+    case Obstacle::kink_outside: return "the function has a kink, and the gradient is not between its two slopes";
+  }
+  return "";
+}
+
+class Search {
+ public:
+  explicit Search(Point& point) : point_(point), random_(point.problem.seed) {}
+
+  Outcome run() {
+    if (point_.x.empty() || point_.y.empty()) {
+      outcome_.doubt = point_.x.empty() ? "no float input has an element" : "no float output has an element";
+      return outcome_;
+    }
+    add_rows();
+    for (const Part& part : point_.inputs) add_probes(part);
+    // The worst first. Their order is settled before any is examined, which takes far more calls.
+    std::vector<std::pair<double, Probe*>> order;
+    for (Probe& probe : probes_) order.emplace_back(probe.ladder->discrepancy() / abs(unit(probe.direction)), &probe);
+    std::stable_sort(order.begin(), order.end(), [](const auto& a, const auto& b) { return a.first > b.first; });
+    for (const auto& [discrepancy, probe] : order) {
+      examine(*probe);
+      if (outcome_.fault && !outcome_.fault->isolated) return outcome_;
+    }
+    find_doubts();
+    return outcome_;
+  }
+
+ private:
+  struct Probe {
+    Sparse direction;
+    std::optional<Ladder> ladder = {};
+    std::vector<Finding> findings = {};
+  };
+
+  static double unit(const Sparse& direction) { return direction.values.size() == 1 ? direction.values[0] : 1; }
+  bool affordable(std::size_t count, std::size_t most) const {
+    return count <= 2 || (count <= most && count * point_.work <= kWorkPerTensor);
+  }
+  /// The rows that must be resolved for a pass.
+  std::size_t first_needed_row() const { return rows_.size() > kDenseRows ? kDenseRows : 0; }
+  void doubt(std::string reason) {
+    if (outcome_.doubt.empty()) outcome_.doubt = std::move(reason);
+  }
+  std::string place(const Sparse& direction) const {
+    if (direction.values.size() == 1) return point_.input_element(direction.first);
+    return point_.problem.inputs[point_.input_at(direction.first).index].label;
+  }
+
+  void add_rows() {
+    const std::size_t count = point_.y.size();
+    rows_.push_back(point_.row(point_.random_weights(random_, 0, count)));
+    // Each output gets a weight of each sign.
+    Sparse opposite = point_.random_weights(random_, 0, count);
+    for (std::size_t i = 0; i < count; ++i) {
+      opposite.values[i] = std::copysign(opposite.values[i], -rows_[0].weights.values[i]);
+    }
+    rows_.push_back(point_.row(std::move(opposite)));
+    if (count == 1 || !affordable(count, kMostRows)) return;
+    for (std::size_t i = 0; i < count; ++i) {
+      if (std::isfinite(point_.y[i])) rows_.push_back(point_.row(point_.random_weights(random_, i, 1)));
+    }
+  }
+
+  void add_probe(Sparse direction) {
+    Probe& probe = probes_.emplace_back(Probe{std::move(direction)});
+    probe.ladder = point_.ladder(probe.direction, rows_);
+  }
+
+  void add_probes(const Part& part) {
+    if (affordable(part.size, kMostColumns)) {
+      for (std::size_t j = part.first; j < part.first + part.size; ++j) {
+        if (point_.scale[j] == 0) continue;
+        add_probe({j, {point_.scale[j]}});
+        outcome_.derivatives += rows_.size() > kDenseRows ? rows_.size() - kDenseRows : 1;
+      }
+      return;
+    }
+    add_probe(point_.random_direction(random_, part.first, part.size));
+    // Uphill, the terms add up rather than cancel, so an error that they share stands far above the noise.
+    Sparse uphill = point_.random_direction(random_, part.first, part.size);
+    for (std::size_t i = 0; i < part.size; ++i) {
+      const double slope = rows_[0].gradient[part.first + i];
+      if (slope != 0) uphill.values[i] = std::copysign(uphill.values[i], slope);
+    }
+    add_probe(std::move(uphill));
+    outcome_.directions += 2;
+  }
+
+  void examine(Probe& probe) {
+    probe.findings = probe.ladder->finish();
+    probe.ladder.reset();
+    const bool all_finite = std::all_of(point_.y.begin(), point_.y.end(), [](double y) { return std::isfinite(y); });
+    const Row* worst = nullptr;
+    Fault fault{};
+    double worst_gap = -1;
+    for (std::size_t i = 0; i < rows_.size(); ++i) {
+      const auto& measured = probe.findings[i].contrary;
+      if (!measured) continue;
+      const double claimed = probe.direction.dot(rows_[i].gradient);
+      // A zero weight times another output's infinite slope is NaN, and nobody's fault.
+      if (!std::isfinite(claimed) && (i >= kDenseRows || !all_finite)) continue;
+      // One output says more than a sum of all.
+      const double gap = i < kDenseRows ? 0 : abs((claimed - measured->slope) / rows_[i].weights.values[0]);
+      if (gap <= worst_gap) continue;
+      worst_gap = gap;
+      worst = &rows_[i];
+      fault = {probe.direction, worst->weights, claimed, *measured};
+    }
+    if (!worst) return;
+    if (false_alarms_ < kMostFalseAlarms && pursue(fault, *worst)) return;
+    ++false_alarms_;
+    if (is_significant(fault, *worst)) {
+      doubt(core::text("at {} the gradient differs from the slope, but not at points nearby: a kink or a tie",
+                       place(probe.direction)));
+    }
+  }
+
+  /// Says whether it has found a fault that is also there at points nearby.
+  bool pursue(Fault fault, const Row& row) {
+    std::optional<Fault> element = fault.direction.values.size() > 1 ? narrow(fault, row) : std::nullopt;
+    if (element && persists(*element)) {
+      outcome_.fault = std::move(element);
+      return true;
+    }
+    if (is_significant(fault, row) && persists(fault)) {
+      outcome_.fault = std::move(fault);
+      return true;
+    }
+    if (element) fault = std::move(*element);
+    const bool gross = !(abs(fault.claimed - fault.measured.slope) < abs(fault.measured.slope) / 10);
+    if (!outcome_.fault && gross && is_significant(fault, row) && is_differentiable(row)) {
+      fault.isolated = true;
+      outcome_.fault = std::move(fault);
+    }
+    return false;
+  }
+
+  /// Along a direction, many errors within the tolerance can add up to more than that of one element.
+  bool is_significant(const Fault& fault, const Row& row) const {
+    const double size = std::max(abs(fault.measured.slope), fault.direction.norm_of_terms(row.gradient));
+    return !(abs(fault.claimed - fault.measured.slope) <= point_.problem.tolerance * size);
+  }
+
+  /// Halves the direction down to one element, keeping the half that disagrees more.
+  std::optional<Fault> narrow(const Fault& fault, const Row& row) {
+    const auto gap = [&](const Sparse& direction) {
+      const auto central = [&](double step) {
+        return (row.weights.dot(point_.change(direction, step)) - row.weights.dot(point_.change(direction, -step))) /
+               (2 * step);
+      };
+      const double step = fault.measured.step;
+      return direction.dot(row.gradient) - extrapolate(central(step * Ladder::kRatio), central(step));
+    };
+    Sparse direction = fault.direction;
+    double total = fault.claimed - fault.measured.slope;
+    while (direction.values.size() > 1) {
+      const auto middle = direction.values.begin() + std::ssize(direction.values) / 2;
+      Sparse low{direction.first, {direction.values.begin(), middle}};
+      Sparse high{direction.first + low.values.size(), {middle, direction.values.end()}};
+      const double low_gap = gap(low);
+      const bool is_low = !std::isfinite(low_gap) || abs(low_gap) >= abs(total - low_gap);
+      total = is_low ? low_gap : total - low_gap;
+      direction = std::move(is_low ? low : high);
+    }
+    direction.values = {point_.scale[direction.first]};
+    if (direction.values[0] == 0) return {};
+    const auto contrary = point_.ladder(direction, {&row, 1}).finish()[0].contrary;
+    if (!contrary) return {};
+    return Fault{direction, row.weights, direction.dot(row.gradient), *contrary};
+  }
+
+  /// A wrong backward is wrong nearby too. A tie, or a freak of rounding, is not.
+  bool persists(const Fault& fault) {
+    int seen = 0;
+    for (int attempt = 0; attempt < 4 && seen < 2 && seen + 4 - attempt >= 2; ++attempt) {
+      // Moving the other inputs breaks ties among them, but may also leave the domain.
+      const bool all = attempt < 2;
+      const double size = std::min(fault.measured.step * Ladder::kRatio, 0.01);
+      Values values = nudged(point_, random_, size, all ? 0 : fault.direction.first,
+                             all ? point_.x.size() : fault.direction.values.size());
+      try {
+        Point nearby(point_.problem, std::move(values));
+        if (nearby.y.size() != point_.y.size()) continue;
+        const Row row = nearby.row(fault.weights);
+        const auto contrary = nearby.ladder(fault.direction, {&row, 1}).finish()[0].contrary;
+        const bool same_kind = std::isfinite(fault.direction.dot(row.gradient)) == std::isfinite(fault.claimed);
+        if (contrary && same_kind) ++seen;
+      } catch (const std::exception&) {
+        continue;  // Outside the domain.
+      }
+    }
+    return seen == 2;
+  }
+
+  /// The median of equal values is smooth along each axis. But its slopes along two directions do not add up.
+  bool is_differentiable(const Row& row) {
+    Sparse directions[3];
+    for (Sparse& direction : directions) direction = point_.random_direction(random_, 0, point_.x.size());
+    for (std::size_t j = 0; j < point_.x.size(); ++j) {
+      directions[2].values[j] = -directions[0].values[j] - directions[1].values[j];
+    }
+    double sum = 0, error = 0, size = 0;
+    for (const Sparse& direction : directions) {
+      const auto estimate = point_.measure(direction, row);
+      if (!estimate) return false;
+      sum += estimate->slope;
+      error += estimate->error;
+      size += abs(estimate->slope);
+    }
+    return abs(sum) <= 4 * error && (size <= error || error <= 1e-3 * size);
+  }
+
+  /// Tied elements that move together stay tied, so their gradients must add up.
+  void check_ties(const Part& part) {
+    Sparse together{part.first, Values(part.size)};
+    const double size = *std::max_element(&point_.scale[part.first], &point_.scale[part.first] + part.size);
+    for (std::size_t i = 0; i < part.size; ++i) together.values[i] = point_.scale[part.first + i] > 0 ? size : 0;
+    for (const Finding& finding : point_.ladder(together, rows_).finish()) {
+      // Kinks that nearly cancel leave a larger error.
+      if (!finding.contrary || finding.contrary->error > point_.problem.tolerance * abs(finding.contrary->slope))
+        continue;
+      doubt(core::text("the gradients of tied elements of {} do not add up", place(together)));
+    }
+  }
+
+  /// A pass says that each input's gradient is right to a few tolerances of its largest entry.
+  void find_doubts() {
+    Values sizes(point_.inputs.size());
+    const auto number_of = [&](const Probe& probe) {
+      return &point_.input_at(probe.direction.first) - point_.inputs.data();
+    };
+    for (const Probe& probe : probes_) {
+      for (std::size_t i = first_needed_row(); i < rows_.size(); ++i) {
+        const double size = abs(probe.direction.dot(rows_[i].gradient));
+        if (std::isfinite(size)) sizes[number_of(probe)] = std::max(sizes[number_of(probe)], size);
+      }
+    }
+    const double largest = *std::max_element(sizes.begin(), sizes.end());
+    for (std::size_t i = 0; i < point_.inputs.size(); ++i) {
+      const Input& input = point_.problem.inputs[point_.inputs[i].index];
+      if (!rows_[0].reached[i] && !input.may_be_unused && point_.inputs[i].size > 0) {
+        doubt(core::text("the function does not use {}. Does it capture the tensor, in place of taking its argument?",
+                         input.label));
+      }
+      // A gradient that cancels to zero, as a bias before a normalisation does, has no size of its own.
+      if (sizes[i] <= 1000 * point_.epsilon * largest) sizes[i] = largest;
+    }
+    const auto nan = std::find_if(point_.y.begin(), point_.y.end(), [](double y) { return std::isnan(y); });
+    if (nan != point_.y.end()) doubt(point_.output_element(nan - point_.y.begin()) + " is NaN: outside the domain");
+
+    std::vector<bool> kinked(sizes.size());
+    for (const Probe& probe : probes_) {
+      for (std::size_t i = first_needed_row(); i < rows_.size(); ++i) {
+        const Finding& finding = probe.findings[i];
+        if (finding.bound <= 5 * point_.problem.tolerance * sizes[number_of(probe)]) continue;
+        if (finding.obstacle == Obstacle::kink) {
+          ++outcome_.kinks;
+          kinked[number_of(probe)] = true;
+        } else {
+          doubt(core::text("at {}, {}", place(probe.direction), explain(finding.obstacle)));
+        }
+      }
+    }
+    for (std::size_t i = 0; i < kinked.size(); ++i) {
+      if (kinked[i]) check_ties(point_.inputs[i]);
+    }
+    if (largest == 0) doubt("every derivative is zero here, as it would be with any wrong factor");
+  }
+
+  Point& point_;
+  std::mt19937_64 random_;
+  std::vector<Row> rows_;
+  std::deque<Probe> probes_;  ///< They never move, since each ladder refers to its direction.
+  int false_alarms_ = 0;
+  Outcome outcome_;
+};
+
+}  // namespace
+
+Outcome search(Point& point) { return Search(point).run(); }
+
+Values nudged(const Point& point, std::mt19937_64& random, double size, std::size_t first, std::size_t count) {
+  Values values = point.x;
+  for (std::size_t j = first; j < first + count; ++j) {
+    if (point.scale[j] == 0) continue;
+    values[j] -= size * abs(random_signed(random, 0.2, 1)) * (values[j] == 0 ? -point.scale[j] : values[j]);
+  }
+  return values;
+}
+
+}  // namespace reel::check

@@ -132,10 +132,20 @@ GradcheckReport guarded(Check check) {
   }
 }
 
+Point starting_point(const Problem& problem, const GradcheckOptions& options) {
+  try {
+    return Point(problem);
+  } catch (const Error& error) {
+    if (options.dtype != DType::f64 || std::string_view(error.what()).find("f64") == std::string_view::npos) throw;
+    core::fail("{}\ngradcheck works on f64 copies. For a kernel that takes only float, pass {{.dtype = DType::f32}}.",
+               error.what());
+  }
+}
+
 GradcheckReport run_stages(const Problem& given, const GradcheckOptions& options) {
   const Problem problem =
       converted(given, options.dtype, options.compare_device ? Device::cpu() : options.compare_device);
-  Point point(problem);
+  Point point = starting_point(problem, options);
   GradcheckReport report = guarded([&] { return examine(point); });
   const auto add_stage = [&](const std::string& title, auto check) {
     if (report.verdict == Verdict::fail || point.x.empty() || point.y.empty()) return;
@@ -187,7 +197,7 @@ GradcheckReport run(const tape::Function& function, const Tensors& inputs, const
   const GradMode mode(true);
   const tape::Override hidden(tape::this_thread.observer, nullptr);
   const auto on_arguments = [&](const Tensors& all) {
-    return state.empty() ? function(all) : function({all.begin(), all.begin() + std::ssize(inputs)});
+    return function({all.begin(), all.begin() + std::ssize(inputs)});
   };
   Problem problem{on_arguments, {}, options.seed, options.tolerance};
   const auto wants_grad = [](const Tensor& x) { return x.defined() && x.requires_grad(); };

@@ -44,7 +44,7 @@ std::string brief(const Tensor& x) {
 struct Listing {
   struct Entry {
     std::string op, name, shape;
-    std::vector<std::string> inputs;  ///< "#3", or a constant.
+    std::vector<std::string> inputs;  ///< "#3", a constant, or "_" for one that is unknown or absent.
     std::vector<int> edges;           ///< Per input its entry, or -1.
     Tensor value, grad;
     const Trace::Step* step;  ///< Its turn in the backward pass, if it has had one.
@@ -78,7 +78,7 @@ struct Listing {
       const int place = entry.edges.emplace_back(edge ? places_.at(edge) : -1);
       if (edge && !entries[place].value.defined()) entries[place].value = value;
       const bool is_number = value.defined() && value.ndim() == 0;
-      const std::string constant = value.defined() ? text("const {}", value.shape()) : "const";
+      const std::string constant = value.defined() ? text("const {}", value.shape()) : "_";
       entry.inputs.push_back(edge ? text("#{}", place) : (is_number ? brief(value) : constant));
     }
     places_.emplace(&node, entries.size());

@@ -1,0 +1,6 @@
+# Each lesson's exit status says whether it came out as docs/tutorial.md tells.
+foreach lesson : ['1_tape', '2_line', '3_spirals', '4_log_softmax', '5_unbalanced', '6_own_op', '7_differential_equation']
+  # The work is in the library, so these are built for a short compile.
+  program = executable(lesson, lesson + '.cpp', dependencies: reel_dep, override_options: ['optimization=0'])
+  test('lesson ' + lesson, program, workdir: meson.current_build_dir(), suite: 'lessons', timeout: 120)
+endforeach

@@ -1,1 +1,1 @@
-test_sources += files('gradcheck_rates_test.cpp')
+test_sources += files('derivatives_test.cpp', 'gradcheck_rates_test.cpp', 'gradcheck_test.cpp', 'inspect_test.cpp')

@@ -5,6 +5,7 @@
 
 #include "../../tensor/fail.hpp"
 #include "../derivatives/custom_op.hpp"
+#include "../ops/elementwise.hpp"
 
 namespace reel::check {
 namespace {
@@ -38,7 +39,8 @@ bool same_ops(const Trace& a, const Trace& b) {
 
 struct Suspect {
   const Trace::Call* call = nullptr;
-  int off_tape = -1;  ///< An input that changes, and yet has no history.
+  int off_tape = -1;   ///< An input that changes, and yet has no history.
+  bool faint = false;  ///< Whether rounding in a backward that subtracts could explain it.
   const Trace::Call* kinked = nullptr;
 };
 
@@ -51,6 +53,20 @@ int moving_constant(const Trace::Call& call, const Trace::Call& moved) {
     if (!std::equal(before.begin(), before.end(), after.begin(), after.end(), same)) return i;
   }
   return -1;
+}
+
+/// The imbalance that a node would show if its slopes were off by the rounding error of 1. That is the fate of a
+/// saturated op, as in 1 - p with p close to 1, whose inputs are of an ordinary size.
+double saturation_error(const Point& point, const Trace::Step& step, const Trace::Call& call,
+                        const Trace::Call& moved) {
+  const auto largest = [](const Tensor& x) { return x.numel() == 0 ? 0 : where(isfinite(x), abs(x), 0).max().item(); };
+  double reach = 0;
+  for (int i = 0; i < call.node->input_count; ++i) {
+    if (!call.node->edges()[i] || !call.inputs[i].defined()) continue;
+    const double size = largest(call.inputs[i]);
+    if (size >= 1 && size <= 1e9) reach += largest(moved.inputs[i] - call.inputs[i]);
+  }
+  return 30 * point.epsilon * largest(step.grad) * reach;
 }
 
 /// Along any direction, a node must balance: <its gradient, the change of its result> is the sum over its inputs of
@@ -94,6 +110,7 @@ Suspect find_imbalance(Point& point, const Fault& fault, double step_size) {
     if (excess > largest) {
       largest = excess;
       suspect.call = call;
+      suspect.faint = excess * steps[0] <= saturation_error(point, step, *call, runs[0][0].calls[index]);
       suspect.off_tape = moving_constant(*call, runs[0][0].calls[index]);
     }
   }
@@ -181,13 +198,17 @@ GradcheckReport blame(Point& point, const Fault& fault) {
   }
   tape::Function alone = tape::custom_function(*call.node->op);
   const bool is_custom = static_cast<bool>(alone);
-  const std::string details = is_custom ? check_alone(point.problem, call, std::move(alone)) : "";
+  std::string details = is_custom ? check_alone(point.problem, call, std::move(alone)) : "";
   if (details.empty() && fault.isolated && (is_custom || !finite)) {
     return without_culprit(text("{} is at a kink or at the edge of its domain", op));
   }
-  const std::string headline = text("the backward of {} {}", op, finite ? "is wrong" : "gives NaN or an infinity");
+  if (details.empty()) details = likely_mistake(point, fault);
+  if (suspect.faint && details.find(kWrongSign) == std::string::npos &&
+      details.find(kWrongFactor) == std::string::npos) {
+    return {Verdict::inconclusive, {}, text("{} is saturated, and its gradient is lost in rounding{}", op, symptom)};
+  }
   return {Verdict::fail, call.node->op->name,
-          headline + symptom + (details.empty() ? likely_mistake(point, fault) : details)};
+          text("the backward of {} {}{}{}", op, finite ? "is wrong" : "gives NaN or an infinity", symptom, details)};
 }
 
 }  // namespace reel::check

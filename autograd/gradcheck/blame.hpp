@@ -7,8 +7,12 @@
 
 namespace reel::check {
 
-/// A failure; or inconclusive, if the fault is at this point alone and every op is right by its own conventions.
+/// A failure; or inconclusive, if a kink at this very point, or rounding in a saturated op, explains the fault.
 GradcheckReport blame(Point& point, const Fault& fault);
+
+// Two mistakes that rounding cannot mimic.
+inline constexpr const char* kWrongSign = "the sign is wrong";
+inline constexpr const char* kWrongFactor = "a constant factor";
 
 /// The likely mistake behind a fault, where the gradient's pattern shows one; else empty.
 std::string diagnose(Point& point, const Fault& fault);

@@ -84,7 +84,7 @@ std::string diagnose(Point& point, const Fault& fault) {
 
   const Sample sample = take_sample(point, row, part, worst);
   if (matches(sample.claimed, sample.measured)) return {};  // Too slight for a pattern.
-  if (matches(sample.claimed, sample.measured, -1)) return "the sign is wrong";
+  if (matches(sample.claimed, sample.measured, -1)) return kWrongSign;
   if (is_transposed(sample, row, part, point.problem.inputs[part.index].value.shape())) {
     return "the gradient is transposed";
   }
@@ -108,7 +108,7 @@ std::string diagnose(Point& point, const Fault& fault) {
   const double factor = measured.dot(sample.claimed) / measured.dot(sample.measured);
   if (sample.elements.size() > 1 && abs(factor - 1) > 2e-4 && matches(sample.claimed, sample.measured, factor)) {
     const bool is_mean = terms.size() > 1 && matches({factor * static_cast<double>(terms.size())}, {1});
-    return core::text("a constant factor: the gradient is {:.5g} times what it should be{}", factor,
+    return core::text("{}: the gradient is {:.5g} times what it should be{}", kWrongFactor, factor,
                       is_mean ? ", as with a mean in place of a sum" : "");
   }
   return {};

@@ -227,9 +227,10 @@ Row Point::row(Sparse weights) {
   Tensors gradients;
   {
     const Binding binding(problem, leaves_);  // `recompute` reads the module again.
-    const tape::Watch watch(trace);
-    trace.steps.clear();
+    tape::Trace pass;
+    const tape::Watch watch(pass);
     gradients = grad(roots, targets, options);
+    trace.steps = std::move(pass.steps);
   }
 
   Row row{.weights = std::move(weights), .gradient = {}, .reached = {}, .noise = 0, .rounding = 0, .typical = 0};
@@ -298,7 +299,13 @@ Ladder Point::ladder(const Sparse& direction, std::span<const Row> rows, std::ve
 
 Ladder Point::ladder(const Sparse& direction, std::span<const Row> rows) {
   std::vector<Claim> claims;
-  for (const Row& row : rows) claims.push_back(claim(direction, row));
+  // A backward that subtracts, as in 1 - p, rounds its small entries as coarsely as its large ones.
+  const double rounding = 30 * epsilon * direction.norm_of_terms(rows.front().gradient);
+  for (const Row& row : rows) {
+    Claim& made = claims.emplace_back(claim(direction, row));
+    made.tolerance += rounding;
+    made.enough += rounding;
+  }
   return ladder(direction, rows, std::move(claims));
 }
 

@@ -198,7 +198,7 @@ class Search {
     return Fault{direction, row.weights, direction.dot(row.gradient), *contrary};
   }
 
-  /// A wrong backward is wrong nearby too. A tie, or a freak of rounding, is not.
+  /// A wrong backward is about as wrong nearby. A tie, or a freak of rounding, is not.
   bool persists(const Fault& fault) {
     int seen = 0;
     for (int attempt = 0; attempt < 4 && seen < 2 && seen + 4 - attempt >= 2; ++attempt) {
@@ -212,8 +212,10 @@ class Search {
         if (nearby.y.size() != point_.y.size()) continue;
         const Row row = nearby.row(fault.weights);
         const auto contrary = nearby.ladder(fault.direction, {&row, 1}).finish()[0].contrary;
-        const bool same_kind = std::isfinite(fault.direction.dot(row.gradient)) == std::isfinite(fault.claimed);
-        if (contrary && same_kind) ++seen;
+        if (!contrary) continue;
+        const double claimed = fault.direction.dot(row.gradient);
+        const double ratio = (claimed - contrary->slope) / (fault.claimed - fault.measured.slope);
+        if (std::isfinite(fault.claimed) ? ratio > 0.25 && ratio < 4 : !std::isfinite(claimed)) ++seen;
       } catch (const std::exception&) {
         continue;  // Outside the domain.
       }

@@ -1,0 +1,1 @@
+test_sources += files('behaviour.cpp', 'pytorch.cpp', 'rows.cpp')

@@ -1,0 +1,1 @@
+tier_sources += files('attention.cpp', 'recurrence.cpp', 'row_norm.cpp')

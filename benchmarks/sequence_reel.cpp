@@ -1,0 +1,121 @@
+#include <memory>
+
+#include "../examples/gpt/model.hpp"
+#include "sequence.hpp"
+#include "side_reel.hpp"
+
+namespace bench {
+namespace {
+
+using namespace reel;
+
+/// Adam steps on `loss(x, y)`, where both are tokens of one shape.
+template <class Optimizer, class Loss>
+Step train_on_tokens(const nn::Module& net, const Shape& shape, int64_t vocabulary, Loss loss) {
+  initialise(net.parameters());
+  Tensors x, y;
+  for (int i = 0; i < kBatches; ++i) {
+    x.push_back(labels(shape, i, vocabulary));
+    y.push_back(labels(shape, i + kBatches, vocabulary));
+  }
+  return [=, optimizer = std::make_shared<Optimizer>(net.parameters()), turn = 0](bool check) mutable {
+    turn = (turn + 1) % kBatches;
+    optimizer->zero_grad();
+    const Tensor value = loss(x[turn], y[turn]);
+    value.backward();
+    optimizer->step();
+    return check ? value.item() : 0;
+  };
+}
+
+/// Runs `forward` and its backward pass. The check is the size of the first leaf's gradient.
+Step differentiate(const Tensors& leaves, const std::function<Tensor()>& forward) {
+  for (const Tensor& leaf : leaves) leaf.set_requires_grad();
+  return [=, upstream = floats(forward().shape(), 9)](bool check) {
+    for (const Tensor& leaf : leaves) leaf.zero_grad();
+    forward().backward(upstream);
+    return check ? leaves[0].grad().norm().item() : 0;
+  };
+}
+
+template <class Layer, class Cell>
+Step run_either(const Recurrent& r) {
+  const Tensor x = floats({r.steps, r.batch, r.width}, 1);
+  const auto with_leaves = [&](const nn::Module& module, const std::function<Tensor()>& forward) {
+    Tensors leaves = module.parameters();
+    initialise(leaves);
+    leaves.push_back(x);
+    return differentiate(leaves, forward);
+  };
+  if (r.unrolling != Unrolling::cells) {
+    const auto layer = std::make_shared<Layer>(r.width, r.width, nn::Layout::time_first);
+    const Tensor lengths = r.unrolling == Unrolling::lengths ? from_data(r.lengths(), {r.batch}) : Tensor();
+    return with_leaves(*layer, [=] { return layer->forward(x, {.lengths = lengths}).output; });
+  }
+  const auto cell = std::make_shared<Cell>(r.width, r.width);
+  return with_leaves(*cell, [=] {
+    decltype(cell->forward(x)) state;
+    for (int64_t t = 0; t < r.steps; ++t) state = cell->forward(x[t], state);
+    if constexpr (std::is_same_v<Cell, nn::LSTMCell>) {
+      return state.h;
+    } else {
+      return state;
+    }
+  });
+}
+
+const bool sequences_added = add_sequence_workloads();
+
+}  // namespace
+
+Step train_rnn(const Rnn& rnn) {
+  const auto net = std::make_shared<nn::Module>();
+  const auto* table = &net->add("table", nn::Embedding(rnn.vocabulary, rnn.width));
+  const auto* input = &net->add("input", nn::Linear(rnn.width, rnn.width));
+  const auto* hidden = &net->add("hidden", nn::Linear(rnn.width, rnn.width));
+  const auto* out = &net->add("out", nn::Linear(rnn.width, rnn.vocabulary));
+  return train_on_tokens<optim::Adam>(*net, {rnn.steps, rnn.batch}, rnn.vocabulary,
+                                      [=, owner = net](const Tensor& x, const Tensor& y) {
+                                        Tensor h = zeros({rnn.batch, rnn.width}), loss = zeros({});
+                                        for (int64_t t = 0; t < rnn.steps; ++t) {
+                                          h = tanh(input->forward(table->forward(x[t])) + hidden->forward(h));
+                                          loss = loss + nn::cross_entropy(out->forward(h), y[t]);
+                                        }
+                                        return loss / rnn.steps;
+                                      });
+}
+
+Step train_gpt(const Gpt& gpt) {
+  const auto net =
+      std::make_shared<gpt::Model>(gpt::Size{gpt.vocabulary, gpt.context, gpt.width, gpt.heads, gpt.layers});
+  return train_on_tokens<optim::AdamW>(*net, {gpt.batch, gpt.context}, gpt.vocabulary,
+                                       [=](const Tensor& x, const Tensor& y) { return net->loss(x, y); });
+}
+
+Step run_row_op(RowOp op, int64_t rows, int64_t length) {
+  const Tensor x = floats({rows, length}, 1), weight = floats({length}, 2), bias = floats({length}, 3);
+  switch (op) {
+    case RowOp::layer_norm: return differentiate({x, weight, bias}, [=] { return nn::layer_norm(x, weight, bias); });
+    case RowOp::rms_norm: return differentiate({x, weight}, [=] { return nn::rms_norm(x, weight); });
+    case RowOp::dropout: return unchecked(differentiate({x}, [=] { return nn::dropout(x, 0.1, true); }));
+    default: return differentiate({x}, [=, indices = labels({rows}, 4, rows)] { return nn::embedding(indices, x); });
+  }
+}
+
+Step run_attention(const Attention& a) {
+  const Tensor q = floats({a.batch, a.heads, a.queries, a.depth}, 1);
+  const Tensor k = floats({a.batch, a.heads, a.keys, a.depth}, 2), v = floats(k.shape(), 3);
+  const nn::AttentionOptions options{
+      .mask = a.hiding == Hiding::mask ? floats({a.batch, 1, a.queries, a.keys}, 4) > -0.5 : Tensor(),
+      .causal = a.hiding == Hiding::causal,
+      .dropout = 0.1,
+      .training = a.hiding == Hiding::dropout};
+  const Step step = differentiate({q, k, v}, [=] { return nn::scaled_dot_product_attention(q, k, v, options); });
+  return a.hiding == Hiding::dropout ? unchecked(step) : step;
+}
+
+Step run_recurrent(const Recurrent& r) {
+  return r.lstm ? run_either<nn::LSTM, nn::LSTMCell>(r) : run_either<nn::GRU, nn::GRUCell>(r);
+}
+
+}  // namespace bench

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "../module.hpp"
+
+namespace reel::nn {
+
+/// If `training`, zeroes each element with probability `p` and divides the others by 1 - p. Otherwise it returns `x`.
+/// In a module, pass `is_training()`.
+Tensor dropout(const Tensor& x, double p, bool training);
+
+/// Drops elements until `eval()`.
+class Dropout : public Callable<Dropout> {
+ public:
+  explicit Dropout(double p = 0.5);
+  Tensor forward(const Tensor& x) const { return dropout(x, p_, is_training()); }
+
+ protected:
+  std::string describe() const override;
+
+ private:
+  double p_;
+};
+
+}  // namespace reel::nn

@@ -7,6 +7,7 @@ if cli11.found()
     override_options: ['optimization=0'],
   )
   train = executable('train', 'train/main.cpp', link_with: train_options, dependencies: reel_dep)
+  test('train', find_program('python3'), args: [files('../tests/examples/test_train.py'), train], timeout: 300)
 endif
 
 subdir('gpt')

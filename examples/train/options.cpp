@@ -1,35 +1,75 @@
 #include "options.hpp"
 
-#include <CLI/CLI.hpp>
-#include <charconv>
 #include <cstdlib>
-#include <limits>
+
+#include "../flags.hpp"
 
 namespace {
 
-/// CLI11 by itself would read 010 as 8, and clamp what overflows.
-CLI::Validator whole_number(int64_t least, int64_t most) {
-  const auto check = [=](std::string& text) -> std::string {
-    int64_t value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
-      return "expected a whole number from " + std::to_string(least) + " to " + std::to_string(most) + ", got '" +
-             text + "'";
-    }
-    text = std::to_string(value);
-    return {};
+using namespace examples;
+
+constexpr const char* kTableGroup = "For a CSV file";
+
+std::string check_character(const std::string& text) {
+  return text.size() == 1 ? "" : "expected one character, got '" + text + "'";
+}
+
+void add_choice(CLI::App& app, const char* name, std::string& value, const std::string& one, const std::string& other) {
+  app.add_option(name, value, one + " or " + other)
+      ->check(CLI::IsMember({one, other}).description(""))
+      ->type_name("NAME")
+      ->capture_default_str();
+}
+
+void add_table_options(CLI::App& app, Options& options) {
+  const auto add = [&](const char* name, auto& value, const char* kind, const char* help) {
+    return app.add_option(name, value, help)->type_name(kind)->group(kTableGroup);
   };
-  return {check, ""};
+  add("--label", options.label, "COLUMN", "The column to predict, by name or number; by default, the last");
+  add("--ignore", options.ignore, "COLUMN", "Columns to leave out");
+  add("--delimiter", options.delimiter, "CHAR", "What separates cells, if that is unclear")->check(check_character);
+  add("--decimal", options.decimal, "CHAR", "The decimal mark, if that is unclear")->check(check_character);
+  const auto add_header_flag = [&](const char* name, bool header, const char* help) {
+    return app.add_flag_callback(name, [&options, header] { options.header = header; }, help)->group(kTableGroup);
+  };
+  CLI::Option* header = add_header_flag("--header", true, "The first row names the columns, if that is unclear");
+  add_header_flag("--no-header", false, "It does not")->excludes(header);
+  add_count(app, "--skip-lines", options.skip_lines, "Lines to pass over at the top", 0, 1'000'000)->group(kTableGroup);
 }
 
-std::string check_positive(const std::string& text) {
-  char* end = nullptr;
-  const double value = std::strtod(text.c_str(), &end);
-  const bool good = *end == '\0' && value > 0 && value <= std::numeric_limits<float>::max();
-  return good ? "" : "expected a number above 0, such as 0.003, got '" + text + "'";
+void add_options(CLI::App& app, Options& options) {
+  app.add_option("--data", options.data, "A folder in MNIST's format, or a CSV file; by default, handwritten digits")
+      ->check(check_path)
+      ->type_name("PATH");
+  add_count(app, "--hidden", options.hidden, "Width of the mlp's hidden layer", 1, 65'536);
+  add_count(app, "--epochs", options.epochs, "Passes over the training set", 1, 100'000);
+  add_count(app, "--batch-size", options.batch_size, "Samples per step", 1, 1'000'000'000);
+  app.add_option("--lr", options.lr, "Adam's learning rate at the start")->check(check_positive)->capture_default_str();
+  add_count(app, "--seed", options.seed, "Decides the first weights, the batches and a table's split", 0, UINT32_MAX);
+  add_count(app, "--threads", options.threads, "CPU threads; by default, one per core", 1, 1024)->default_str("");
+  add_choice(app, "--device", options.device, "cpu", "cuda");
+  app.add_option("--out", options.out, "The folder for the checkpoint and the charts")
+      ->check(check_path)
+      ->type_name("DIR")
+      ->capture_default_str();
+  app.add_option("--resume", options.checkpoint, "Goes on from the checkpoint in --out, or from this one")
+      ->expected(0, 1)
+      ->type_name("[FILE]");
+  add_table_options(app, options);
 }
 
-std::string check_path(const std::string& text) { return text.empty() ? "expected a path, got nothing" : ""; }
+/// An option that would do nothing is a mistake.
+void check_combination(const CLI::App& app, const Options& options) {
+  std::error_code error;
+  if (!std::filesystem::exists(options.data, error)) {
+    throw CLI::ValidationError("--data", "there is no folder or file '" + options.data + "'");
+  }
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_group() == kTableGroup && option->count() > 0 && !options.is_table()) {
+      throw CLI::ValidationError(option->get_name(), "this is for a CSV file, but --data is a folder");
+    }
+  }
+}
 
 }  // namespace
 
@@ -37,27 +77,13 @@ Options parse_options(int argc, char** argv) {
   Options options;
   options.data = REEL_DIGITS;
   CLI::App app("Trains a classifier, and tests it. docs/train.md is the manual.", "train");
-  const auto add_count = [&](const char* name, auto& value, const char* help, int64_t least, int64_t most) {
-    return app.add_option(name, value, help)->transform(whole_number(least, most))->type_name("N");
-  };
-  app.add_option("--data", options.data, "A folder in MNIST's format; by default, handwritten digits")
-      ->check(check_path)
-      ->type_name("PATH");
-  add_count("--hidden", options.hidden, "Width of the hidden layer", 1, 1 << 16)->capture_default_str();
-  add_count("--epochs", options.epochs, "Passes over the training set", 1, 1'000'000)->capture_default_str();
-  add_count("--batch-size", options.batch_size, "Samples per step", 1, 1'000'000'000)->capture_default_str();
-  app.add_option("--lr", options.lr, "Adam's learning rate at the start")->check(check_positive)->capture_default_str();
-  add_count("--seed", options.seed, "Of all random numbers", 0, std::numeric_limits<int64_t>::max())
-      ->capture_default_str();
-  add_count("--threads", options.threads, "CPU threads; by default, one per core", 1, 1024);
-  app.add_option("--out", options.out, "The folder for the results")
-      ->check(check_path)
-      ->type_name("DIR")
-      ->capture_default_str();
+  add_options(app, options);
   try {
     app.parse(argc, argv);
+    check_combination(app, options);
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error) == 0 ? 0 : 2);
   }
+  options.resume = app.count("--resume") > 0;
   return options;
 }

@@ -6,6 +6,7 @@
 
 #include "../backends/cpu/cpu.hpp"
 #include "../backends/cpu/threads.hpp"
+#include "cuda.hpp"
 #include "fail.hpp"
 #include "pool.hpp"
 
@@ -31,11 +32,19 @@ int get_num_threads() { return cpu::thread_count(); }
 
 const char* cpu_tier() { return core::cpu_backend().name; }
 
-bool cuda_available() { return false; }
+bool cuda_available() {
+  std::string problem;
+  return core::open_gpu(0, problem) != nullptr;
+}
 
-void synchronize() {}
+void synchronize() {
+  for (const core::Backend* gpu : core::opened_gpus()) core::launch(*gpu, &core::Backend::synchronize);
+}
 
-void empty_cache() { core::pool::empty(); }
+void empty_cache() {
+  core::pool::empty();
+  for (const core::Backend* gpu : core::opened_gpus()) core::launch(*gpu, &core::Backend::empty_cache);
+}
 
 namespace core {
 namespace {
@@ -58,8 +67,11 @@ const Backend& cpu_backend() {
 }
 
 const Backend& backend_of(Device device) {
-  if (device.is_cuda()) fail("{} is not available: reel was built without the CUDA toolkit", device);
-  return cpu_backend();
+  if (!device.is_cuda()) return cpu_backend();
+  std::string problem;
+  const Backend* gpu = open_gpu(device.index(), problem);
+  if (!gpu) fail("{} is not available: {}", device, problem);
+  return *gpu;
 }
 
 void throw_failure(const Backend& on, backend::Status status) {

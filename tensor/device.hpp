@@ -35,6 +35,8 @@ int get_num_threads();
 const char* cpu_tier();
 /// Whether `Device::cuda()` can be used.
 bool cuda_available();
+/// Lets f32 matrix products on a GPU round their operands to TF32's 10 bits, which is faster. Off by default.
+void set_tf32(bool allowed);
 /// Waits for all queued GPU work, and throws any error that it met.
 void synchronize();
 /// Returns cached buffers to the system.

@@ -1,5 +1,6 @@
 sources += files(
   'array.cpp',
+  'cuda.cpp',
   'device.cpp',
   'map.cpp',
   'matmul.cpp',
@@ -12,3 +13,12 @@ sources += files(
   'storage.cpp',
 )
 subdir('formats')
+
+# The version in its name keeps libreel from loading the CUDA library of another release.
+cuda_library_name = 'reel_cuda-' + meson.project_version()
+configure_file(input: 'cuda_places.hpp.in', output: 'cuda_places.hpp', configuration: {
+  'FILE': 'lib@0@.so'.format(cuda_library_name),
+  'INSTALLED': get_option('prefix') / get_option('libdir'),
+  'BUILT': get_option('default_library') == 'shared' ? '' : meson.project_build_root() / 'backends/cuda',
+})
+private_dependencies += dependency('dl')

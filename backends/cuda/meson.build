@@ -1,0 +1,72 @@
+# The tests compile these too, for their emulation, so the list is made even where there is no toolkit.
+cuda_sources = files(
+  'class_loss.cu',
+  'context.cu',
+  'indexing.cu',
+  'map.cu',
+  'matmul.cu',
+  'memory.cu',
+  'ordered.cu',
+  'random.cu',
+  'reduce.cu',
+  'softmax.cu',
+  'sort.cu',
+  'step.cu',
+  'table.cu',
+)
+subdir('image')
+subdir('sequence')
+
+cuda_sources_by_name = {}
+foreach source : cuda_sources
+  cuda_sources_by_name += {'@0@'.format(source).split('backends/cuda/')[-1]: source}
+endforeach
+
+# nvcc runs as a plain command: with the `cuda` language, Meson 1.0 tracks no headers and passes -G by default.
+cuda_library = []
+nvcc = find_program('nvcc', dirs: '/usr/local/cuda/bin', required: get_option('cuda'))
+if not nvcc.found()
+  subdir_done()
+endif
+
+# As on the CPU, contraction is off, so that a value does not depend on which kernel computed it.
+nvcc_flags = ['-std=c++20', '-O2', '--fmad=false', '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wno-unknown-pragmas']
+architectures = get_option('gpu_architectures')
+foreach architecture : architectures
+  nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
+endforeach
+nvcc_flags += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
+if get_option('werror')
+  nvcc_flags += '-Werror=all-warnings'
+endif
+
+# This fails before CUDA 12, for an unknown architecture, and for a host compiler that the toolkit does not know.
+trial = run_command(nvcc, nvcc_flags, '-M', files('table.cu'), check: false)
+if trial.returncode() != 0
+  assert(not get_option('cuda').enabled(), 'nvcc cannot build the CUDA back end: ' + trial.stderr())
+  warning('Building without CUDA, since nvcc fails: ' + trial.stderr())
+  subdir_done()
+endif
+
+toolkit = import('fs').parent(import('fs').parent(nvcc.full_path()))
+toolkit_folders = [toolkit / 'lib64', toolkit / 'lib']
+cublas = cpp.find_library('cublas', dirs: toolkit_folders, required: get_option('cuda'))
+cudart = cpp.find_library('cudart_static', dirs: toolkit_folders, required: get_option('cuda'))
+if not cublas.found() or not cudart.found()
+  subdir_done()
+endif
+
+ccache = find_program('ccache', required: false)
+cuda_objects = []
+foreach name, source : cuda_sources_by_name
+  cuda_objects += custom_target(input: source, output: name.underscorify() + '.o', depfile: name.underscorify() + '.d',
+    command: [ccache.found() ? ccache : [], nvcc, nvcc_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+endforeach
+
+cuda_library = shared_library(cuda_library_name, cuda_objects,
+  dependencies: [cublas, cudart, dependency('dl'), dependency('threads'), cpp.find_library('rt')],
+  link_language: 'cpp',
+  link_args: '-Wl,--exclude-libs=ALL',  # The program may have a CUDA runtime of its own.
+  install_rpath: ':'.join(toolkit_folders),
+  install: true,
+)

@@ -1,0 +1,67 @@
+#pragma once
+
+// What the library keeps for each GPU. It is never destroyed, since a user's static tensors may outlive it.
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "fault.hpp"
+
+struct cublasContext;
+
+namespace reel::gpu {
+
+/// Released blocks of device memory, by size.
+struct BlockCache {
+  std::mutex mutex;
+  std::unordered_map<int64_t, std::vector<void*>> blocks;
+};
+
+/// A ring of pinned host buffers, since a copy from ordinary memory may wait for the stream.
+struct Staging {
+  static constexpr int kSlabs = 4;
+  static constexpr int64_t kSlabBytes = 4 << 20;
+  std::mutex mutex;
+  char* slabs = nullptr;
+  cudaEvent_t drained[kSlabs] = {};  ///< Each follows the last copy out of its slab.
+  int slab = 0;
+  int64_t used = 0;
+};
+
+struct Blas {
+  std::mutex mutex;  ///< The kernels of two products must not interleave, as they share a workspace.
+  cublasContext* handle = nullptr;
+  const std::atomic<bool>* tf32 = nullptr;
+};
+
+struct DeviceState {
+  Fault fault;
+  unsigned finished_blocks;
+};
+
+struct Context {
+  Backend table{};
+  cudaStream_t stream = nullptr;
+  DeviceState* state = nullptr;  ///< In device memory.
+  std::mutex fault_mutex;
+  Fault* fault_copy = nullptr;  ///< In pinned memory.
+  BlockCache cache;
+  Staging staging;
+  Blas blas;
+};
+
+/// That of the GPU which the calling thread has activated.
+Context& context();
+
+void activate(int index);
+const Failure& last_failure();
+void synchronize();
+void download(void* host, const void* device, int64_t bytes);
+void empty_cache();
+
+/// The entries, for no GPU in particular.
+Backend kernel_table();
+
+}  // namespace reel::gpu

@@ -1,0 +1,101 @@
+// Products, by cuBLAS.
+
+#include <cublas_v2.h>
+
+#include "../formulas.hpp"
+#include "context.hpp"
+#include "kernels.hpp"
+
+namespace reel::gpu {
+namespace {
+
+/// What cuBLAS recommends for Hopper. With a workspace of ours it allocates nothing during a step.
+constexpr int64_t kWorkspaceBytes = 32 << 20;
+
+void check_blas(cublasStatus_t status, const char* call) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  (void)cudaGetLastError();
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw Status::out_of_memory;
+  fail(call, cublasGetStatusString(status));
+}
+
+cublasHandle_t make_handle() {
+  empty_cache();  // cuBLAS allocates for itself here, and would not retry.
+  void* workspace = nullptr;
+  cublasHandle_t handle = nullptr;
+  allocate(kWorkspaceBytes, &workspace);
+  try {
+    check_blas(cublasCreate(&handle), "cublasCreate");
+    check_blas(cublasSetStream(handle, stream()), "cublasSetStream");  // First, since it resets the workspace.
+    check_blas(cublasSetWorkspace(handle, workspace, kWorkspaceBytes), "cublasSetWorkspace");
+  } catch (Status) {
+    if (handle) (void)cublasDestroy(handle);
+    release(workspace, kWorkspaceBytes);
+    throw;
+  }
+  return handle;
+}
+
+/// cuBLAS is column-major, so it sees a row-major matrix as its transpose.
+struct Transposed {
+  cublasOperation_t operation;
+  int64_t leading;
+
+  Transposed(const Matrix& matrix, int64_t columns) {
+    const bool row_major = matrix.column_stride == 1 && matrix.row_stride >= columns;
+    operation = row_major ? CUBLAS_OP_N : CUBLAS_OP_T;
+    leading = row_major ? matrix.row_stride : matrix.column_stride;
+  }
+};
+
+void fill_rows_with_bias(const MatmulCall& call) {
+  MapCall copy{};
+  copy.kernel = formula::kernel_of<formula::Copy>;
+  copy.dtype = call.dtype;
+  copy.inputs = 1;
+  copy.rank = 2;
+  copy.shape[0] = call.batches * call.m;
+  copy.shape[1] = call.n;
+  copy.out = {call.out, call.dtype, {}, {call.n, 1}};
+  copy.in[0] = {const_cast<void*>(call.bias), call.dtype, {}, {0, 1}};
+  map(copy);
+}
+
+}  // namespace
+
+void gemm(const Gemm& call) {
+  Blas& blas = context().blas;
+  const std::lock_guard lock(blas.mutex);
+  if (!blas.handle) blas.handle = make_handle();
+
+  const bool wide = call.dtype == DType::f64;
+  const cudaDataType type = wide ? CUDA_R_64F : CUDA_R_32F;
+  const cublasComputeType_t narrow_compute = *blas.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  const cublasComputeType_t compute = wide ? CUBLAS_COMPUTE_64F : narrow_compute;
+  const float narrow_alpha = static_cast<float>(call.alpha), narrow_beta = static_cast<float>(call.beta);
+  const void* alpha = wide ? static_cast<const void*>(&call.alpha) : &narrow_alpha;
+  const void* beta = wide ? static_cast<const void*>(&call.beta) : &narrow_beta;
+
+  // The transpose of the result is that of b times that of a.
+  const Transposed a(call.a, call.k), b(call.b, call.n);
+  if (call.batches == 1) {
+    check_blas(cublasGemmEx_64(blas.handle, b.operation, a.operation, call.n, call.m, call.k, alpha, call.b.data, type,
+                               b.leading, call.a.data, type, a.leading, beta, call.out, type, call.out_row_stride,
+                               compute, CUBLAS_GEMM_DEFAULT),
+               "cublasGemmEx");
+  } else {
+    check_blas(cublasGemmStridedBatchedEx_64(blas.handle, b.operation, a.operation, call.n, call.m, call.k, alpha,
+                                             call.b.data, type, b.leading, call.b.batch_stride, call.a.data, type,
+                                             a.leading, call.a.batch_stride, beta, call.out, type, call.out_row_stride,
+                                             call.out_batch_stride, call.batches, compute, CUBLAS_GEMM_DEFAULT),
+               "cublasGemmStridedBatchedEx");
+  }
+}
+
+void matmul(const MatmulCall& call) {
+  if (call.bias) fill_rows_with_bias(call);
+  gemm({call.dtype, call.batches, call.m, call.n, call.k, call.a, call.b, call.out, call.m * call.n, call.n, 1,
+        call.bias || call.accumulate ? 1.0 : 0.0});
+}
+
+}  // namespace reel::gpu

@@ -1,0 +1,174 @@
+// Kernels that depend on the order along a line: running totals, sorting and searching.
+
+#include <cub/block/block_scan.cuh>
+
+#include "../formulas/reductions.hpp"
+#include "kernels.hpp"
+#include "lines.hpp"
+#include "sort.hpp"
+
+namespace reel::gpu {
+namespace {
+
+/// One line of a scan, in the order in which it is added up.
+template <class T>
+class ScanLine {
+ public:
+  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+
+  REEL_DEVICE ScanLine(const ScanCall& call, int64_t position)
+      : sums_(call.op == ReduceOp::sum),
+        exclusive_(call.exclusive),
+        step_(call.reverse ? -call.lines.inner : call.lines.inner) {
+    const int64_t length = call.lines.length, inner = call.lines.inner;
+    const int64_t first = (position / inner * length + (call.reverse ? length - 1 : 0)) * inner + position % inner;
+    x_ = static_cast<const T*>(call.x) + first;
+    out_ = static_cast<T*>(call.out) + first;
+  }
+
+  REEL_DEVICE Wide identity() const { return sums_ ? 0 : 1; }
+  REEL_DEVICE Wide operator()(Wide a, Wide b) const {
+    return (sums_ ? Scalar<Wide>(a) + b : Scalar<Wide>(a) * b).value;
+  }
+  REEL_DEVICE Wide at(int64_t k) const { return x_[k * step_]; }
+
+  /// Writes the results from `begin` to `end`, given the total of all before them.
+  REEL_DEVICE void run(Wide total, int64_t begin, int64_t end) const {
+    for (int64_t k = begin; k < end; ++k) {
+      const Wide next = (*this)(total, at(k));
+      out_[k * step_] = static_cast<T>(exclusive_ ? total : next);
+      total = next;
+    }
+  }
+
+ private:
+  bool sums_, exclusive_;
+  int64_t step_;
+  const T* x_;
+  T* out_;
+};
+
+template <class T>
+REEL_KERNEL void scan_by_threads(const ScanCall call) {
+  if (thread_index() >= call.lines.outer * call.lines.inner) return;
+  const ScanLine<T> line(call, thread_index());
+  line.run(line.identity(), 0, call.lines.length);
+}
+
+template <class T>
+REEL_KERNEL void scan_by_blocks(const ScanCall call) {
+  using Wide = typename ScanLine<T>::Wide;
+  using Scan = cub::BlockScan<Wide, kBlock>;
+  constexpr int kPerThread = 8;
+  __shared__ typename Scan::TempStorage storage;
+  const ScanLine<T> line(call, blockIdx.x);
+  Wide carried = line.identity();
+  for (int64_t tile = 0; tile < call.lines.length; tile += kBlock * kPerThread) {
+    const int64_t begin = tile + threadIdx.x * kPerThread, end = smaller(begin + kPerThread, call.lines.length);
+    Wide mine = line.identity(), before, whole;
+    for (int64_t k = begin; k < end; ++k) mine = line(mine, line.at(k));
+    Scan(storage).ExclusiveScan(mine, before, carried, line, whole);
+    line.run(before, begin, end);
+    carried = line(carried, whole);
+    __syncthreads();
+  }
+}
+
+/// A number that is the lower, the sooner the entry comes in the result.
+REEL_DEVICE uint64_t rank_of(const TopkCall& call, int64_t offset) {
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  uint64_t rising = 0;
+  if (is_float(call.dtype)) {
+    const double value = load_as<double>(call.x, call.dtype, offset);
+    if (value != 0) memcpy(&rising, &value, sizeof value);  // The two zeros are equal.
+    rising = value != value ? ~uint64_t{0} : (rising & kSign) != 0 ? ~rising : rising | kSign;
+  } else {
+    rising = static_cast<uint64_t>(load_as<int64_t>(call.x, call.dtype, offset)) ^ kSign;
+  }
+  return call.largest ? ~rising : rising;
+}
+
+struct Ranked {
+  uint64_t rank;
+  int64_t k;
+  REEL_DEVICE bool before(Ranked other) const { return rank < other.rank || (rank == other.rank && k < other.k); }
+};
+
+/// One pass over the row for each result, which finds the best entry after the last.
+REEL_KERNEL void select_best(const Teams teams, const TopkCall call) {
+  const Team<1> team(teams);
+  const Ranked none{~uint64_t{0}, INT64_MAX};
+  Ranked last{0, -1};
+  const auto candidate = [&](int64_t k) {
+    const Ranked entry{rank_of(call, team.offset(k)), k};
+    return last.before(entry) ? entry : none;
+  };
+  for (int64_t place = 0; place < call.k; ++place) {
+    last = team.fold(none, [](Ranked a, Ranked b) { return a.before(b) ? a : b; }, candidate);
+    if (team.leads) call.indices[team.position * call.k + place] = last.k;
+  }
+}
+
+REEL_KERNEL void key_by_rank(const TopkCall call, int unused_bits, uint64_t* keys, int64_t* items) {
+  const int64_t i = thread_index();
+  if (i >= call.rows * call.length) return;
+  keys[i] = rank_of(call, i) >> unused_bits;
+  items[i] = i;
+}
+
+REEL_KERNEL void key_by_row(const TopkCall call, uint64_t* keys, const int64_t* items) {
+  const int64_t i = thread_index();
+  if (i < call.rows * call.length) keys[i] = items[i] / call.length;
+}
+
+REEL_KERNEL void take_first(const TopkCall call, const int64_t* items) {
+  const int64_t i = thread_index(), row = i / call.k;
+  if (row < call.rows) call.indices[i] = items[row * call.length + i % call.k] - row * call.length;
+}
+
+REEL_KERNEL void search_rows(const SearchCall call) {
+  const int64_t i = thread_index();
+  if (i >= call.rows * call.count) return;
+  const double* row = call.sorted + i / call.count * call.length;
+  const double value = call.values[i];
+  int64_t low = 0;
+  for (int64_t high = call.length - 1; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    value < row[middle] ? high = middle : low = middle + 1;
+  }
+  call.indices[i] = low;
+}
+
+}  // namespace
+
+void scan(const ScanCall& call) {
+  const int64_t positions = call.lines.outer * call.lines.inner;
+  const bool by_blocks = call.lines.length > 64 && (call.lines.inner == 1 || positions < 2048);
+  const auto run = [&]<class T>(T) {
+    by_blocks ? launch(scan_by_blocks<T>, {positions}, call) : launch(scan_by_threads<T>, threads_for(positions), call);
+  };
+  is_float(call.dtype) ? on_float(call.dtype, run) : run(int64_t{});
+}
+
+void topk(const TopkCall& call) {
+  constexpr int64_t kMostPasses = 16, kLongRow = 1 << 18;
+  if (call.k <= kMostPasses && call.length <= kLongRow) {
+    const Teams teams({call.rows, call.length, 1});
+    return launch(select_best, teams.grid(), teams, call);
+  }
+  // All rows are sorted together, and a second, stable sort parts them again.
+  const int64_t count = call.rows * call.length;
+  const int unused_bits = call.dtype == DType::f32 ? DBL_MANT_DIG - FLT_MANT_DIG : 0;
+  Pairs pairs(count);
+  launch(key_by_rank, threads_for(count), call, unused_bits, pairs.keys(), pairs.items());
+  pairs.sort(~uint64_t{0} >> unused_bits);
+  if (call.rows > 1) {
+    launch(key_by_row, threads_for(count), call, pairs.keys(), pairs.items());
+    pairs.sort(call.rows - 1);
+  }
+  launch(take_first, threads_for(call.rows * call.k), call, pairs.items());
+}
+
+void search(const SearchCall& call) { launch(search_rows, threads_for(call.rows * call.count), call); }
+
+}  // namespace reel::gpu

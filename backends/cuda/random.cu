@@ -1,0 +1,39 @@
+#include "../random.hpp"
+
+#include "kernels.hpp"
+#include "thread.hpp"
+
+namespace reel::gpu {
+namespace {
+
+/// A thread makes one Philox block, which is one pack.
+template <class T>
+REEL_KERNEL void draw(const RandomCall call) {
+  constexpr int kSize = kRandomPerBlock<T>;
+  const int64_t first = thread_index() * kSize;
+  if (first >= call.count) return;
+  const RandomBlock block = philox(call.seed, call.stream, thread_index());
+  Pack<T> values;
+#pragma unroll
+  for (int i = 0; i < kSize; i += 2) {
+    if constexpr (std::is_integral_v<T>) {
+      values.at[i] = block.integer(i, call.range);
+      values.at[i + 1] = block.integer(i + 1, call.range);
+    } else {
+      Scalar<T> a = block.uniform<T>(i), b = block.uniform<T>(i + 1);
+      if (call.distribution == Distribution::normal) make_normal(a, b);
+      values.at[i] = a.value;
+      values.at[i + 1] = b.value;
+    }
+  }
+  values.store_up_to(static_cast<T*>(call.out) + first, call.count - first);
+}
+
+}  // namespace
+
+void random(const RandomCall& call) {
+  const auto run = [&]<class T>(T) { launch(draw<T>, threads_for(ceil_div(call.count, kRandomPerBlock<T>)), call); };
+  is_float(call.dtype) ? on_float(call.dtype, run) : run(int64_t{});
+}
+
+}  // namespace reel::gpu

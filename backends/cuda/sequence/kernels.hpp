@@ -1,0 +1,9 @@
+#pragma once
+
+#include "../runtime.hpp"
+
+namespace reel::gpu {
+
+inline constexpr SequenceKernels kSequenceKernels{};
+
+}  // namespace reel::gpu

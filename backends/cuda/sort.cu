@@ -1,0 +1,24 @@
+// The one instance of CUB's radix sort, which is slow to compile.
+
+#include <bit>
+#include <cub/device/device_radix_sort.cuh>
+
+#include "sort.hpp"
+
+namespace reel::gpu {
+
+void Pairs::sort(uint64_t largest) {
+  if (largest == 0) return;
+  const int bits = static_cast<int>(std::bit_width(largest));
+  cub::DoubleBuffer<uint64_t> key_halves(keys_.data(), keys_.data() + count_);
+  cub::DoubleBuffer<int64_t> item_halves(items_.data(), items_.data() + count_);
+  key_halves.selector = item_halves.selector = half_;
+  std::size_t bytes = 0;
+  check(cub::DeviceRadixSort::SortPairs(nullptr, bytes, key_halves, item_halves, count_, 0, bits, stream()), "sort");
+  const Scratch<char> space(static_cast<int64_t>(bytes));
+  check(cub::DeviceRadixSort::SortPairs(space.data(), bytes, key_halves, item_halves, count_, 0, bits, stream()),
+        "sort");
+  half_ = key_halves.selector;
+}
+
+}  // namespace reel::gpu

@@ -1,0 +1,90 @@
+#include "cuda.hpp"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+#include <mutex>
+
+#include "../backends/cuda/entry.hpp"
+#include "fail.hpp"
+#include "tensor/cuda_places.hpp"
+
+namespace reel {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::atomic<bool> tf32{false};
+
+/// Empty if there is none.
+fs::path find_library() {
+  if (const char* given = std::getenv("REEL_CUDA_LIBRARY"); given && *given != '\0') return given;
+  std::vector<fs::path> folders;
+  if (Dl_info self; dladdr(&tf32, &self) != 0 && fs::path(self.dli_fname).has_parent_path()) {
+    const fs::path beside = fs::path(self.dli_fname).parent_path();
+    folders = {beside, beside / "backends/cuda"};
+  }
+  folders.insert(folders.end(), std::begin(core::kCudaLibraryFolders), std::end(core::kCudaLibraryFolders));
+  for (const fs::path& folder : folders) {
+    if (std::error_code error; !folder.empty() && fs::exists(folder / core::kCudaLibraryFile, error)) {
+      return folder / core::kCudaLibraryFile;
+    }
+  }
+  return {};
+}
+
+struct Library {
+  gpu::Entry* open = nullptr;
+  std::string problem;
+
+  Library() {
+    const fs::path path = find_library();
+    if (path.empty()) {
+      problem = core::text("reel was built without the CUDA toolkit, so there is no {}", core::kCudaLibraryFile);
+      return;
+    }
+    void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle) open = reinterpret_cast<gpu::Entry*>(dlsym(handle, gpu::kEntryName));
+    if (!open) problem = core::text("the CUDA back end, or a library of the toolkit, does not load: {}", dlerror());
+  }
+};
+
+struct Gpus {
+  std::mutex mutex;
+  std::vector<const core::Backend*> opened;
+};
+
+/// Never destroyed, like the library: a user's static objects may need them to the end.
+Gpus& gpus() {
+  static auto* all = new Gpus;
+  return *all;
+}
+
+}  // namespace
+
+void set_tf32(bool allowed) { tf32 = allowed; }
+
+const core::Backend* core::open_gpu(int index, std::string& problem) {
+  const std::lock_guard lock(gpus().mutex);
+  for (const Backend* table : gpus().opened) {
+    if (table->cuda_index == index) return table;
+  }
+  static const auto* library = new Library;
+  const char* reason = library->problem.c_str();
+  const Backend* table = library->open ? library->open({.index = index, .tf32 = &tf32}, &reason) : nullptr;
+  if (table) {
+    gpus().opened.push_back(table);
+  } else {
+    problem = reason;
+  }
+  return table;
+}
+
+std::vector<const core::Backend*> core::opened_gpus() {
+  const std::lock_guard lock(gpus().mutex);
+  return gpus().opened;
+}
+
+}  // namespace reel

@@ -1,0 +1,35 @@
+subdir('emulation')
+
+case_settings = {
+  'cpp_args': ['-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS'],
+  'dependencies': [reel_dep, doctest],
+  'override_options': ['optimization=0'],
+  'build_by_default': false,
+}
+gpu_cases = static_library('gpu_cases', 'kernels_test.cpp', kwargs: case_settings)
+emulated_cases = static_library('emulated_cases', 'emulated_test.cpp', kwargs: case_settings)
+planted = static_library('planted', 'planted.cpp', dependencies: emulation, build_by_default: false)
+
+# All tests, for scripts/gpu-check to run on a card.
+executable('gpu_tests', link_whole: [test_objects, gpu_cases], dependencies: test_dependencies, build_by_default: false)
+
+# The same tests, and the same libreel, with the emulation in place of the CUDA library.
+emulated_tests = executable('emulated_tests',
+  link_whole: [test_objects, gpu_cases, emulated_cases],
+  link_with: [planted, emulated_runtime],
+  link_args: asan,
+  dependencies: test_dependencies,
+  build_by_default: false,
+)
+emulated = {
+  'REEL_TEST_DEVICE': 'cuda',
+  'REEL_CUDA_LIBRARY': emulated_library.full_path(),
+  'ASAN_OPTIONS': 'detect_leaks=0',
+}
+emulated_run = {'depends': emulated_library, 'workdir': meson.project_source_root(), 'timeout': 900, 'suite': 'cuda'}
+test('cuda-emulated-kernels', emulated_tests,
+  args: ['--test-suite-exclude=emulated'],
+  env: emulated + {'REEL_CUDA_CACHE': '0'},
+  kwargs: emulated_run,
+)
+test('cuda-emulated-calls', emulated_tests, args: ['--test-suite=emulated'], env: emulated, kwargs: emulated_run)

@@ -1,0 +1,27 @@
+#pragma once
+
+// What tests can see and change of the emulated machine.
+
+#include <cstdint>
+
+namespace emulation {
+
+struct Counts {
+  int64_t launches = 0;          ///< Kernels, and calls of cuBLAS and of CUB's sort.
+  int64_t synchronisations = 0;  ///< Calls that may make the host wait, copies of unpinned memory among them.
+  int64_t allocations = 0;
+  int64_t downloads = 0;
+  int64_t tf32_products = 0;
+};
+
+struct Machine {
+  int driver_version = 13000;  ///< 0 for none.
+  int gpus = 2;
+  bool has_kernel_image = true;
+  int64_t free_bytes = int64_t{12} << 30;
+  Counts counts;
+};
+
+extern Machine machine;
+
+}  // namespace emulation

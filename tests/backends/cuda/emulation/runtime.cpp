@@ -1,0 +1,204 @@
+// The calls of the CUDA runtime. Work is done at once, but a copy to pinned memory arrives only with a synchronisation.
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "include/cuda_runtime.h"
+#include "machine.hpp"
+#include "memory.hpp"
+
+struct EmulatedStream {
+  int device;
+  std::vector<std::pair<void*, std::vector<char>>> downloads;
+};
+struct EmulatedEvent {
+  int device;
+};
+
+namespace emulation {
+
+Machine machine;
+
+namespace {
+
+std::mutex one_at_a_time;
+thread_local int current_device = 0;
+
+struct Tables {
+  std::map<const char*, std::size_t> pinned;
+  std::map<const void*, std::size_t> shared_bytes_allowed;
+};
+
+Tables& tables() {
+  static auto* all = new Tables;
+  return *all;
+}
+
+bool is_pinned(const void* data, std::size_t bytes) {
+  const char* first = static_cast<const char*>(data);
+  auto block = tables().pinned.upper_bound(first);
+  return block != tables().pinned.begin() && (--block, first + bytes <= block->first + block->second);
+}
+
+/// Work must go to a stream of the current device, and never to the default one.
+bool is_usable(cudaStream_t stream) { return stream && stream->device == current_device; }
+
+bool fits_limits(dim3 grid, dim3 block) {
+  const uint64_t threads = uint64_t{block.x} * block.y * block.z;
+  return threads >= 1 && threads <= kMostThreads && block.z <= 64 && grid.x >= 1 && grid.x <= INT32_MAX &&
+         grid.y >= 1 && grid.y <= 65535 && grid.z >= 1 && grid.z <= 65535;
+}
+
+cudaError_t on_stream(cudaStream_t stream, Task work) {
+  if (!is_usable(stream)) return cudaErrorInvalidResourceHandle;
+  const std::lock_guard lock(one_at_a_time);
+  const DeviceAccess access;
+  work();
+  return cudaSuccess;
+}
+
+}  // namespace
+
+cudaError_t allow_shared_bytes(const void* kernel, std::size_t bytes) {
+  if (bytes > kMostSharedBytes) return cudaErrorInvalidValue;
+  const std::lock_guard lock(one_at_a_time);
+  tables().shared_bytes_allowed[kernel] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t launch_library(cudaStream_t stream, Task work) {
+  return on_stream(stream, [&] {
+    ++machine.counts.launches;
+    work();
+  });
+}
+
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, Task thread) {
+  if (!fits_limits(config.gridDim, config.blockDim)) return cudaErrorInvalidConfiguration;
+  if (config.dynamicSmemBytes > 48 << 10) {
+    const std::lock_guard lock(one_at_a_time);
+    if (config.dynamicSmemBytes > tables().shared_bytes_allowed[kernel]) return cudaErrorInvalidValue;
+  }
+  return launch_library(config.stream, [&] {
+    // The order changes from launch to launch, with no short period that a loop could fall in step with.
+    const bool falling = __builtin_parityll(machine.counts.launches) != 0;
+    run_grid(config.gridDim, config.blockDim, config.dynamicSmemBytes, falling, thread);
+  });
+}
+
+}  // namespace emulation
+
+using namespace emulation;
+
+const char* cudaGetErrorString(cudaError_t error) {
+  switch (error) {
+    case cudaErrorInvalidValue: return "invalid argument";
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorInvalidConfiguration: return "invalid configuration argument";
+    case cudaErrorInvalidResourceHandle: return "invalid resource handle";
+    default: return "the device cannot be used";
+  }
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = machine.driver_version;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (machine.driver_version < CUDART_VERSION) return cudaErrorInsufficientDriver;
+  *count = machine.gpus;
+  return machine.gpus == 0 ? cudaErrorNoDevice : cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  if (device < 0 || device >= machine.gpus) return cudaErrorInvalidDevice;
+  current_device = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  *value = attribute == cudaDevAttrComputeCapabilityMajor ? 8 : 9;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, void (* /*kernel*/)()) {
+  return machine.has_kernel_image ? cudaSuccess : cudaErrorNoKernelImageForDevice;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  *stream = new EmulatedStream{current_device, {}};
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  const std::lock_guard lock(one_at_a_time);
+  ++machine.counts.synchronisations;
+  for (const auto& [to, bytes] : stream->downloads) std::memcpy(to, bytes.data(), bytes.size());
+  stream->downloads.clear();
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new EmulatedEvent{current_device};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return event->device == stream->device ? cudaSuccess : cudaErrorInvalidResourceHandle;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t /*event*/) {
+  const std::lock_guard lock(one_at_a_time);
+  ++machine.counts.synchronisations;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** data, std::size_t bytes) {
+  const std::lock_guard lock(one_at_a_time);
+  ++machine.counts.allocations;
+  *data = allocate_on_device(bytes);
+  return *data ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaMallocHost(void** data, std::size_t bytes) {
+  const std::lock_guard lock(one_at_a_time);
+  char* block = new char[bytes];
+  tables().pinned[block] = bytes;
+  *data = block;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFree(void* data) {
+  const std::lock_guard lock(one_at_a_time);
+  ++machine.counts.synchronisations;
+  return free_on_device(data) ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  const bool uploads = kind == cudaMemcpyHostToDevice, downloads = kind == cudaMemcpyDeviceToHost;
+  bool valid = false;
+  const cudaError_t error = on_stream(stream, [&] {
+    valid = is_device_memory(to) != downloads && is_device_memory(from) != uploads;
+    if (!valid) return;
+    machine.counts.downloads += downloads;
+    if (downloads && is_pinned(to, bytes)) {
+      const char* first = static_cast<const char*>(from);
+      stream->downloads.emplace_back(to, std::vector<char>(first, first + bytes));
+      return;
+    }
+    machine.counts.synchronisations += downloads || (uploads && !is_pinned(from, bytes));
+    std::memcpy(to, from, bytes);
+  });
+  return error == cudaSuccess && !valid ? cudaErrorInvalidValue : error;
+}
+
+cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cudaStream_t stream) {
+  return is_device_memory(data) ? on_stream(stream, [&] { std::memset(data, value, bytes); }) : cudaErrorInvalidValue;
+}

@@ -70,10 +70,6 @@ Numbers::Numbers(const Document& document, char delimiter, const data::CsvOption
     : document_(document), delimiter_(delimiter), dtype_(options.dtype), mark_(options.decimal), settled_(mark_) {}
 
 double Numbers::read(Cell cell, std::size_t column, const char* advice) {
-  const char* const end = cell.data() + cell.size();
-  // Counts and pixels, which are much quicker to parse as integers.
-  if (unsigned whole = 0; cell.size() - 1 < 4 && std::from_chars(cell.data(), end, whole).ptr == end) return whole;
-
   char mark = mark_.value_or('.');
   double value = mark == '.' ? parse_with_point(cell) : parse_with_comma(cell);
   if (std::isnan(value)) {
@@ -85,6 +81,7 @@ double Numbers::read(Cell cell, std::size_t column, const char* advice) {
     document_.fail_at(cell, column, "{} is too large for f32", excerpt(cell));
   }
   if (!settled_ || mark != mark_) note_mark(cell, column);
+  if (settled_ && mark == mark_ && mark != delimiter_) scanned_mark_ = mark;
   return value;
 }
 

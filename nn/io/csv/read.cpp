@@ -78,12 +78,19 @@ class Reader {
     Row row;
     for (std::size_t i = 0; i < layout_.rows_above_data; ++i) rows.next(row);
     const std::size_t width = layout_.roles.size();
-    while (rows.next(row)) {
+    std::vector<double> scanned(width);
+    std::vector<const char*> scan_ends(width);
+    const auto scan = [&](std::size_t column, const char* at, const char* end) {
+      return column < width ? scan_ends[column] = numbers_.scan(at, end, scanned[column]) : at;
+    };
+    while (rows.next(row, scan)) {
       if (row.size() > width) fail_extra(row, row.size() - 1);
       row.resize(width, row[0].substr(0, 0));
       for (std::size_t column = 0; column < width; ++column) {
         if (const Role role = layout_.roles[column]; role == Role::feature) {
-          *out++ = static_cast<T>(numbers_.read(row[column], column, kFeatureAdvice));
+          const Cell cell = row[column];
+          const bool is_scanned = !cell.empty() && scan_ends[column] == cell.data() + cell.size();
+          *out++ = static_cast<T>(is_scanned ? scanned[column] : numbers_.read(cell, column, kFeatureAdvice));
         } else if (role == Role::blank && !row[column].empty()) {
           fail_extra(row, column);
         }

@@ -21,25 +21,17 @@ Rows::Rows(const Document& document, char delimiter, int64_t skip_lines)
   }
 }
 
-bool Rows::next(Row& row) {
-  row.clear();
-  while (row.empty() && at_ != end_) {
-    do {
-      if (row.size() == kMostColumns) document_.fail_at(row[0], row.size(), "the limit is {} columns", kMostColumns);
-      skip_spaces();
-      const Cell cell = at_ != end_ && *at_ == '"' ? quoted_cell(row.size()) : plain_cell();
-      row.emplace_back(cell.data(), cell.size());
-    } while (at_ != end_ && *at_++ == delimiter_);
-    while (!row.empty() && row.back().empty()) row.pop_back();
-  }
-  return !row.empty();
+Cell Rows::cell(std::size_t column) {
+  if (column >= kMostColumns) document_.fail_at({at_, at_}, column, "the limit is {} columns", kMostColumns);
+  skip_spaces();
+  return at_ != end_ && *at_ == '"' ? quoted_cell(column) : plain_cell();
 }
 
 void Rows::skip_spaces() {
   while (!at_cell_end() && is_space(*at_)) ++at_;
 }
 
-inline Cell Rows::plain_cell() {
+Cell Rows::plain_cell() {
   const char *const start = at_, *stop = at_;
   while (stop != end_ && !ends_cell_[static_cast<uint8_t>(*stop)]) ++stop;
   at_ = stop;

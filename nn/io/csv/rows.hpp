@@ -38,9 +38,32 @@ class Rows {
  public:
   Rows(const Document& document, char delimiter, int64_t skip_lines);
   /// Reads the next row that is not blank. False at the end.
-  bool next(Row& row);
+  bool next(Row& row) {
+    return next(row, [](std::size_t, const char* at, const char*) { return at; });
+  }
+  /// `scan(column, at, end)` reads on from the start of each cell, and returns where it stopped. If the cell ends
+  /// there, its bytes are not looked at again.
+  template <class Scan>
+  bool next(Row& row, Scan scan) {
+    row.clear();
+    while (row.empty() && at_ != end_) {
+      do {
+        const char* const start = at_;
+        at_ = scan(row.size(), start, end_);
+        if (at_ != start && at_cell_end()) {
+          row.emplace_back(start, at_);
+        } else {
+          at_ = start;
+          row.push_back(cell(row.size()));
+        }
+      } while (at_ != end_ && *at_++ == delimiter_);
+      while (!row.empty() && row.back().empty()) row.pop_back();
+    }
+    return !row.empty();
+  }
 
  private:
+  Cell cell(std::size_t column);
   Cell plain_cell();
   Cell quoted_cell(std::size_t column);
   void skip_spaces();

@@ -1,7 +1,8 @@
 #pragma once
 
-// Weights, checkpoints and tables. docs/files.md has the formats and their limits.
+// Weights, checkpoints, tables and buffers. docs/files.md has the formats and their limits.
 
+#include "buffers.hpp"
 #include "checkpoint.hpp"
 #include "csv.hpp"
 #include "weights.hpp"

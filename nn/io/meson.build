@@ -1,4 +1,5 @@
 sources += files(
+  'buffers.cpp',
   'checkpoint.cpp',
   'csv/layout.cpp',
   'csv/numbers.cpp',

@@ -1,13 +1,13 @@
 #include "fixture.hpp"
 
-#include <doctest/doctest.h>
-
 #include <sstream>
+
+#include "../support/checks.hpp"
 
 namespace reel::test::pytorch {
 namespace {
 
-Device device() { return Device::cpu(); }
+using ::test::device;
 
 void expect_same(const std::string& what, const Tensor& ours, const Tensor& theirs) {
   INFO(what, ": reel has\n", ours, "\nand PyTorch\n", theirs);

@@ -118,7 +118,7 @@ class Sample {
 
   bool recurs(std::size_t top, std::size_t column) const {
     return std::ranges::any_of(std::span(rows_).subspan(top + 1), [&](const Row& row) {
-      return has_value(row, column) && row[column] == rows_[top][column];
+      return has_value(row, column) && row[column] == rows_[top][column] && std::ranges::any_of(row, is_number);
     });
   }
 

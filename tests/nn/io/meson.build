@@ -1,0 +1,1 @@
+test_sources += files('checkpoints.cpp', 'csv.cpp', 'weights.cpp', 'xtensor.cpp')

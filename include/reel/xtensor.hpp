@@ -1,0 +1,91 @@
+#pragma once
+
+// The bridge to xtensor 0.24 to 0.27. docs/xtensor.md has examples.
+
+#include <type_traits>
+#include <vector>
+
+#if __has_include(<xtensor/containers/xadapt.hpp>)
+#include <xtensor/containers/xadapt.hpp>
+#include <xtensor/core/xnoalias.hpp>
+#include <xtensor/views/xstrided_view.hpp>
+#else
+#include <xtensor/xadapt.hpp>
+#include <xtensor/xnoalias.hpp>
+#include <xtensor/xstrided_view.hpp>
+#endif
+
+#include "reel.hpp"
+
+namespace reel {
+namespace core {
+
+/// The element type that holds the values of a T.
+template <class T>
+using Widened = std::conditional_t<
+    Element<T>, T,
+    std::conditional_t<std::is_floating_point_v<T>, double, std::conditional_t<sizeof(T) < 4, int32_t, int64_t>>>;
+
+template <class Sizes>
+Shape as_shape(const Sizes& sizes) {
+  return std::vector<int64_t>(sizes.begin(), sizes.end());
+}
+
+/// T is const, unless the view may write.
+template <class T>
+auto leased_view(const char* op, const Tensor& x) {
+  auto array = lease(op, x, dtype_of<std::remove_const_t<T>>, !std::is_const_v<T>);
+  // Not xt::dynamic_shape, which xtensor 0.24 takes for a fixed rank of 4 when a view is assigned to.
+  std::vector<std::size_t> shape(array->shape().begin(), array->shape().end());
+  std::vector<std::ptrdiff_t> strides(array->strides().begin(), array->strides().end());
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) strides[axis] = 0;  // xtensor's broadcasting relies on it.
+  }
+  const std::vector<std::size_t> flat{static_cast<std::size_t>(extent(array->shape(), array->strides()))};
+  const auto layout = array->is_contiguous() ? xt::layout_type::row_major : xt::layout_type::dynamic;
+  T* const data = array->template data<T>();
+  return xt::strided_view(xt::adapt_smart_ptr(static_cast<T*>(data), flat, std::move(array)), std::move(shape),
+                          std::move(strides), 0, layout);
+}
+
+}  // namespace core
+
+/// Evaluates any xtensor expression into a new tensor. It keeps the element type, or widens one that tensors lack.
+template <class E>
+Tensor from_xtensor(const xt::xexpression<E>& expression, const TensorOptions& options = {}) {
+  static_assert(std::is_arithmetic_v<typename E::value_type>, "a tensor holds booleans, integers or real floats");
+  using T = core::Widened<std::remove_cv_t<typename E::value_type>>;
+  const E& values = expression.derived_cast();
+  const core::Array host(core::as_shape(values.shape()), dtype_of<T>, core::cpu_backend());
+  if (host.count() > 0) {
+    const std::vector<std::size_t> shape(host.shape().begin(), host.shape().end());
+    auto out = xt::adapt(host.data<T>(), static_cast<std::size_t>(host.count()), xt::no_ownership(), shape);
+    xt::noalias(out) = values;
+  }
+  const Tensor result = Tensor(host).to(options.dtype.value_or(dtype_of<T>)).to(options.device.value_or(Device::cpu()));
+  return result.set_requires_grad(options.requires_grad);
+}
+
+/// A tensor over the memory of an xarray, xtensor or adaptor of any layout, as `from_blob(pointer, shape)` is.
+template <class C>
+  requires Element<typename C::value_type>
+Tensor from_blob(xt::xcontainer<C>& container) {
+  return core::borrow_buffer(container.data(), dtype_of<typename C::value_type>, core::as_shape(container.shape()),
+                             core::as_shape(container.strides()));
+}
+
+/// A read-only xtensor view of a CPU tensor that stores T, with any strides. It copies nothing, and keeps the elements
+/// alive.
+template <Element T>
+auto xtensor_view(const Tensor& x) {
+  return core::leased_view<const T>("xtensor_view", x);
+}
+
+/// The same, to write through, off the tape. Taking it and destroying it each count as a write, so a backward pass
+/// that needs the old values throws.
+template <Element T>
+auto mutable_xtensor_view(const Tensor& x) {
+  return core::leased_view<T>("mutable_xtensor_view", x);
+}
+
+}  // namespace reel

@@ -1,0 +1,60 @@
+#include "buffers.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "../../tensor/fail.hpp"
+
+namespace reel::core {
+namespace {
+
+class WriteLease {
+ public:
+  // The lease holds the storage, so it is no longer marked as borrowed when it is freed.
+  explicit WriteLease(Array values)
+      : array(std::move(values)), marked_(!std::exchange(array.storage().borrowed, true)) {
+    ++array.storage().version;
+  }
+  WriteLease(const WriteLease&) = delete;
+  WriteLease& operator=(const WriteLease&) = delete;
+  ~WriteLease() {
+    ++array.storage().version;
+    if (marked_) array.storage().borrowed = false;
+  }
+
+  const Array array;
+
+ private:
+  bool marked_;
+};
+
+}  // namespace
+
+int64_t extent(const Shape& shape, const Strides& strides) {
+  if (std::ranges::count(shape, 0) > 0) return 0;
+  int64_t last = 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) last += (shape[axis] - 1) * strides[axis];
+  return last + 1;
+}
+
+Tensor borrow_buffer(void* data, DType dtype, const Shape& shape, const Strides& strides) {
+  if (std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) {
+    fail("from_blob: a stride cannot be negative, got {}. Copy the elements instead.", strides);
+  }
+  const int64_t count = extent(shape, strides);
+  if (!data && count > 0) fail("from_blob: the pointer is null, but shape {} has elements", shape);
+  if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0)
+    fail("from_blob: the pointer is not aligned for {}", dtype);
+  return Tensor(Array::borrow(data, {count}, dtype).view(shape, strides));
+}
+
+std::shared_ptr<const Array> lease(const char* op, const Tensor& x, DType dtype, bool writes) {
+  if (x.dtype() != dtype) fail("{}: asked for {}, but the tensor is {}. to() converts.", op, dtype, x.dtype());
+  if (x.device().is_cuda()) fail("{}: the tensor is on {}. Use to(Device::cpu()).", op, x.device());
+  if (!writes) return std::make_shared<const Array>(x.array());
+  if (x.array().is_expanded()) fail("{}: cannot write to an expanded tensor, whose elements share memory", op);
+  const auto held = std::make_shared<const WriteLease>(x.array());
+  return {held, &held->array};
+}
+
+}  // namespace reel::core

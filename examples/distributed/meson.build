@@ -1,0 +1,3 @@
+if mpi.found()
+  distributed_example = executable('distributed', 'main.cpp', dependencies: reel_mpi_dep)
+endif

@@ -1,11 +1,86 @@
 #pragma once
 
-// The kernels of convolution, pooling and batch normalisation.
+// The kernels of convolution, pooling and batch normalisation. No size is 0, and every dtype is a float.
 
 #include "calls.hpp"
 
 namespace reel::backend {
 
-struct ImageKernels {};
+/// How windows slide along one axis: tap t of window o reads position o * stride - padding + t * dilation.
+struct Slide {
+  int64_t input, output;  ///< How many positions, and how many windows.
+  int64_t size = 0;       ///< Taps per window. 0 is for adaptive pooling, whose windows share the input out evenly.
+  int64_t stride = 1, padding = 0, dilation = 1;
+
+  /// The distance from a window's first tap to just past its last.
+  REEL_INLINE int64_t extent() const { return (size - 1) * dilation + 1; }
+};
+
+/// Images have their channels last: x is (batch, rows.input, columns.input, channels), and y likewise with `output`.
+struct Windows {
+  int64_t batch;
+  Slide rows, columns;
+};
+
+/// The sum of y * convolution(x, weight) is linear in all three. Each kernel writes its gradient by one of them, and
+/// reads the other two.
+struct ConvolutionCall {
+  DType dtype;
+  Windows windows;
+  int64_t groups, x_channels, y_channels;  ///< Channels per group.
+  void* x;
+  void* weight;  ///< (groups, y_channels, x_channels, rows.size, columns.size).
+  void* y;
+  void* bias;  ///< May be null. It is added to an x or y that is written; with the weight, it gets y's channel sums.
+};
+
+enum class Pooling : uint8_t {
+  average,
+  max,    ///< Writes `choice`. The first of equals wins, or the last NaN.
+  chosen  ///< Takes the tap that `choice` names.
+};
+
+/// `pool` writes y. `unpool`, its adjoint, writes x, and reads `choice` for max too.
+struct PoolCall {
+  DType dtype;
+  Pooling rule;
+  bool counts_padding;  ///< Whether an average's divisor does.
+  Windows windows;
+  int64_t channels;
+  void* x;
+  void* y;
+  /// Like y, in `dtype`: row * columns.extent() + column, counted from the window's corner. A float is exact up to
+  /// kLargestWindow, and lets a vector of choices select from a vector of values.
+  void* choice;
+};
+inline constexpr int64_t kLargestWindow = int64_t{1} << 24;
+
+/// The channels run along each line. All but x, `grad` and `out` have one entry per channel.
+struct BatchNormCall {
+  DType dtype;
+  Lines lines;
+  bool training;  ///< Whether the statistics are those of x, or the running ones.
+  double momentum, eps;
+  const void* x;
+  const void* weight;  ///< May be null, as may the bias.
+  const void* bias;
+  void* running_mean;  ///< Training updates both, unless they are null.
+  void* running_var;
+  void* mean;  ///< Forward writes these two, and backward reads them.
+  void* inverse_deviation;
+  const void* grad;  ///< Backward only, as are the last two.
+  void* out;         ///< Forward: the result. Backward: the gradient of x, or null. It may be `grad`.
+  void* weight_grad;
+  void* bias_grad;
+};
+
+struct ImageKernels {
+  Kernel<ConvolutionCall> convolve;             ///< Writes y.
+  Kernel<ConvolutionCall> convolve_transposed;  ///< Writes x.
+  Kernel<ConvolutionCall> convolve_to_weight;
+  Kernel<PoolCall> pool;
+  Kernel<PoolCall> unpool;
+  Kernel<BatchNormCall> batch_norm;  ///< The backward pass if there is a `grad`.
+};
 
 }  // namespace reel::backend

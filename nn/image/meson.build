@@ -1,0 +1,1 @@
+sources += files('batch_norm.cpp', 'convolution.cpp', 'pooling.cpp', 'windows.cpp')

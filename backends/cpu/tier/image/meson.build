@@ -1,0 +1,1 @@
+tier_sources += files('convolution.cpp', 'pooling.cpp', 'batch_norm.cpp')

@@ -1,0 +1,202 @@
+#include "batch_norm.hpp"
+
+#include <cmath>
+
+#include "../../autograd/ops/creation.hpp"
+#include "../../autograd/ops/elementwise.hpp"
+#include "../../autograd/write.hpp"
+
+namespace reel::nn {
+namespace {
+
+using core::Array;
+using core::fail;
+using tape::Backward;
+
+enum NormInput : uint8_t { kValues, kScale, kShift };
+constexpr int kMean = tape::Saved::extra(0), kInverseDeviation = tape::Saved::extra(1);
+
+/// The part of a call that both passes have. `x` is dense, in any order of its axes.
+backend::BatchNormCall norm_call(const BatchNormOptions& options, const Array& x, const Array* weight,
+                                 const Array& mean, const Array& inverse_deviation) {
+  const int64_t channels = x.shape()[1], inner = channels > 1 ? x.strides()[1] : x.shape().product(2, x.rank());
+  backend::BatchNormCall call{};
+  call.dtype = x.dtype();
+  call.lines = {x.count() / (channels * inner), channels, inner};
+  call.training = options.training;
+  call.momentum = options.momentum;
+  call.eps = options.eps;
+  call.x = x.data();
+  call.weight = weight ? weight->data() : nullptr;
+  call.mean = mean.data();
+  call.inverse_deviation = inverse_deviation.data();
+  return call;
+}
+
+void give_fused_norm_gradients(Backward& pass) {
+  const Array &x = pass.saved(kValues), &mean = pass.saved(kMean);
+  // The gradient of x replaces that of the result, once that is in the layout of x and is ours.
+  const bool fits = pass.grad().array().permuted(x.memory_order()).is_contiguous();
+  Array result = fits && (pass.owns_grad() || !pass.wants(kValues)) ? pass.grad().array() : Array::like(x, x.dtype());
+  if (!fits) core::copy_into(result, pass.grad().array());
+  Array weight_grad = Array::like(mean, x.dtype()), bias_grad = Array::like(mean, x.dtype());
+  backend::BatchNormCall call =
+      norm_call(pass.attributes<BatchNormOptions>(), x, pass.find(kScale), mean, pass.saved(kInverseDeviation));
+  call.grad = (fits ? pass.grad().array() : result).data();
+  call.out = pass.wants(kValues) ? result.data() : nullptr;
+  call.weight_grad = weight_grad.data();
+  call.bias_grad = bias_grad.data();
+  core::launch(x.backend(), x.backend().image.batch_norm, call);
+  if (pass.wants(kValues)) pass.give(kValues, std::move(result));
+  if (pass.wants(kScale)) pass.give(kScale, std::move(weight_grad));
+  if (pass.wants(kShift)) pass.give(kShift, std::move(bias_grad));
+}
+
+/// The same in differentiable ops, with the batch's statistics computed again.
+void give_composite_norm_gradients(Backward& pass) {
+  const auto& options = pass.attributes<BatchNormOptions>();
+  const Tensor x = pass.input(kValues), weight = pass.input(kScale), &grad = pass.grad();
+  const bool from_batch = options.training && x.numel() > 0;
+  Axes others = 0;
+  Shape per_channel = x.shape()[1];
+  for (int axis = 2; axis < x.ndim(); ++axis) others.push_back(axis), per_channel.push_back(1);
+  const auto saved = [&](int source) { return Tensor(pass.saved(source)).reshape(per_channel); };
+  const auto average = [&](const Tensor& values) { return values.mean(others, true); };
+
+  const Tensor centred = x - (from_batch ? average(x) : saved(kMean));
+  const Tensor inverse = from_batch ? rsqrt(average(centred * centred) + options.eps) : saved(kInverseDeviation);
+  const Tensor normal = centred * inverse, product = grad * normal;
+  if (pass.wants(kScale)) pass.give(kScale, product.sum(others));
+  if (pass.wants(kShift)) pass.give(kShift, grad.sum(others));
+  if (!pass.wants(kValues)) return;
+  const Tensor scale = weight.defined() ? inverse * weight.reshape(per_channel) : inverse;
+  pass.give(kValues, scale * (from_batch ? grad - average(grad) - normal * average(product) : grad));
+}
+
+constexpr tape::Op kBatchNorm{"batch_norm", [](Backward& pass) {
+                                pass.builds_graph() || pass.grad().numel() == 0 ? give_composite_norm_gradients(pass)
+                                                                                : give_fused_norm_gradients(pass);
+                              }};
+
+void check_norm_options(const char* op, double momentum, double eps) {
+  if (!(momentum >= 0 && momentum <= 1)) fail("{}: momentum must be from 0 to 1, got {}", op, momentum);
+  if (!(eps >= 0 && std::isfinite(eps))) fail("{}: eps must be finite and not negative, got {}", op, eps);
+}
+
+void check_norm_operands(const Tensor& x, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
+                         const Tensor& bias, bool training) {
+  const Shape& shape = x.shape();
+  if (shape.rank() < 2) fail("batch_norm: expected an input of shape (N, C, ...), got {}", shape);
+  for (const auto& [name, operand] : {std::pair{"running_mean", &running_mean},
+                                      {"running_var", &running_var},
+                                      {"weight", &weight},
+                                      {"bias", &bias}}) {
+    if (operand->defined() && operand->shape() != Shape{shape[1]}) {
+      fail("batch_norm: an input of shape {} needs a {} of shape ({}), got {}", shape, name, shape[1],
+           operand->shape());
+    }
+  }
+  if (running_mean.defined() != running_var.defined() || (!training && !running_mean.defined())) {
+    fail("batch_norm: pass both running_mean and running_var, or neither of them and {{.training = true}}");
+  }
+  for (const Tensor* running : {&running_mean, &running_var}) {
+    if (running->defined() && (tape::needs_grad(*running) || !is_float(running->dtype()))) {
+      fail(
+          "batch_norm: the running statistics must be floats that need no gradient. They come before the weight and "
+          "bias.");
+    }
+  }
+  if (training && shape[1] > 0 && x.numel() == shape[1]) {
+    fail(
+        "batch_norm: training needs more than one value per channel, got an input of shape {}.\nUse a larger batch, "
+        "drop a last batch of one, or call eval().",
+        shape);
+  }
+}
+
+Tensor channel_vector(const Tensor& x, DType dtype) { return x.defined() ? x.to(dtype).contiguous() : x; }
+
+}  // namespace
+
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
+                  const Tensor& bias, const BatchNormOptions& options) {
+  const DType dtype = tape::common_float(kBatchNorm.name, {&x, &running_mean, &running_var, &weight, &bias});
+  check_norm_operands(x, running_mean, running_var, weight, bias, options.training);
+  check_norm_options(kBatchNorm.name, options.momentum, options.eps);
+  const Tensor values = x.array().is_dense() ? x.to(dtype) : x.to(dtype).contiguous();
+  const Tensor scale = channel_vector(weight, dtype), shift = channel_vector(bias, dtype);
+  const Tensor means = channel_vector(running_mean, dtype), variances = channel_vector(running_var, dtype);
+  const core::Backend& on = x.array().backend();
+  const Array statistics[] = {{x.shape()[1], dtype, on}, {x.shape()[1], dtype, on}};
+  Array result = Array::like(values.array(), dtype);
+  if (x.numel() == 0) {
+    for (const Array& unused : statistics) core::fill(unused, 0);
+  } else {
+    backend::BatchNormCall call =
+        norm_call(options, values.array(), scale.defined() ? &scale.array() : nullptr, statistics[0], statistics[1]);
+    const auto data = [](const Tensor& t) { return t.defined() ? t.array().data() : nullptr; };
+    call.bias = data(shift);
+    call.out = result.data();
+    // A forward pass that recompute or gradcheck repeats is no new batch.
+    const bool updates = options.training && means.defined() && !core::Replay::repeating();
+    if (updates || !options.training) {
+      call.running_mean = data(means);
+      call.running_var = data(variances);
+    }
+    if (updates) {
+      const tape::Write mean_write(kBatchNorm.name, {&running_mean}), variance_write(kBatchNorm.name, {&running_var});
+      core::launch(on, on.image.batch_norm, call);
+      if (!means.is(running_mean)) core::copy_into(running_mean.array(), means.array());
+      if (!variances.is(running_var)) core::copy_into(running_var.array(), variances.array());
+      mean_write.count();
+      variance_write.count();
+    } else {
+      core::launch(on, on.image.batch_norm, call);
+    }
+  }
+  return tape::record(kBatchNorm, std::move(result), {&values, &scale, &shift},
+                      {.inputs = tape::input_bit(kValues) | tape::input_bit(kScale), .extras = statistics}, options);
+}
+
+template <int kSpatialAxes>
+BatchNorm<kSpatialAxes>::BatchNorm(int64_t channels, const BatchNormModuleOptions& options)
+    : weight(options.affine ? this->parameter("weight", ones({channels}, {options.dtype, options.device})) : Tensor()),
+      bias(options.affine ? this->parameter("bias", zeros({channels}, {options.dtype, options.device})) : Tensor()),
+      running_mean(options.track_running_stats
+                       ? this->buffer("running_mean", zeros({channels}, {options.dtype, options.device}))
+                       : Tensor()),
+      running_var(options.track_running_stats ? this->buffer("running_var", ones_like(running_mean)) : Tensor()),
+      num_batches_tracked(options.track_running_stats
+                              ? this->buffer("num_batches_tracked", zeros({}, {DType::i64, options.device}))
+                              : Tensor()),
+      channels_(channels),
+      options_(options) {
+  check_norm_options("BatchNorm", options.momentum.value_or(0), options.eps);
+}
+
+template <int kSpatialAxes>
+Tensor BatchNorm<kSpatialAxes>::forward(const Tensor& x) const {
+  if ((x.ndim() != kSpatialAxes + 2 && (kSpatialAxes > 1 || x.ndim() != 2)) || x.shape()[1] != channels_) {
+    fail("BatchNorm{}d: expected an input of shape {}, got {}", kSpatialAxes,
+         kSpatialAxes == 1 ? core::text("(N, {0}) or (N, {0}, L)", channels_) : core::text("(N, {}, H, W)", channels_),
+         x.shape());
+  }
+  const bool tracks = this->is_training() && options_.track_running_stats;
+  const double momentum =
+      tracks && !options_.momentum ? 1 / (num_batches_tracked.item() + 1) : options_.momentum.value_or(0);
+  Tensor result = batch_norm(x, running_mean, running_var, weight, bias,
+                             {this->is_training() || !options_.track_running_stats, momentum, options_.eps});
+  if (tracks && x.numel() > 0 && !core::Replay::repeating()) num_batches_tracked += 1;
+  return result;
+}
+
+template <int kSpatialAxes>
+std::string BatchNorm<kSpatialAxes>::describe() const {
+  return core::text("{}{}{}", channels_, options_.affine ? "" : ", not affine",
+                    options_.track_running_stats ? "" : ", no running statistics");
+}
+
+template class BatchNorm<1>;
+template class BatchNorm<2>;
+
+}  // namespace reel::nn

@@ -48,7 +48,7 @@ class Side:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default=".", help="a regular expression for the workloads' names")
+    parser.add_argument("pattern", nargs="?", default="-^sweep/", help="a regular expression for the workloads' names")
     parser.add_argument("--build", type=Path, required=True, help="the build folder")
     parser.add_argument("--rounds", type=int, default=5, help="each time is the median of this many turns")
     parser.add_argument("--seconds", type=float, default=0.2, help="the least length of a turn")

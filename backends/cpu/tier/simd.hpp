@@ -148,7 +148,8 @@ struct Vec {
   friend REEL_INLINE Vec sin(Vec x) { return xsimd::sin(x.batch()); }
   friend REEL_INLINE Vec cos(Vec x) { return xsimd::cos(x.batch()); }
   friend REEL_INLINE Vec tanh(Vec x) { return xsimd::tanh(x.batch()); }
-  friend REEL_INLINE Vec erf(Vec x) { return xsimd::erf(x.batch()); }
+  /// It is 1 long before 8, and xsimd's gives NaN for huge doubles.
+  friend REEL_INLINE Vec erf(Vec x) { return xsimd::erf(select(x > 8, 8, select(x < -8, -8, x)).batch()); }
   /// The C library's, since xsimd's loses digits, and gives 0 for pow(0, 0) and pow(0, -1).
   friend REEL_INLINE Vec pow(Vec a, Vec b) {
     for (int i = 0; i < kWidth; ++i) {

@@ -19,6 +19,11 @@ test_sources = files(
   'nn/losses.cpp',
   'nn/metrics.cpp',
   'nn/modules.cpp',
+  'properties/huge.cpp',
+  'properties/misuse.cpp',
+  'properties/programs.cpp',
+  'properties/random_program.cpp',
+  'properties/threads.cpp',
   'support/checks.cpp',
   'support/op_table.cpp',
   'support/reference.cpp',
@@ -45,5 +50,12 @@ reel_tests = executable('reel_tests', link_whole: test_objects, dependencies: te
 foreach tier, flags : tiers
   test('reel on ' + tier, reel_tests, env: {'REEL_CPU': tier}, workdir: meson.project_source_root(), timeout: 600)
 endforeach
+
+print_programs = executable('print_programs', 'properties/print_programs.cpp', 'properties/random_program.cpp',
+  dependencies: reel_dep,
+  override_options: ['optimization=0'],
+  build_by_default: false,
+)
+test('tiers', find_program('python3'), args: [files('properties/tiers.py'), print_programs, tier_libraries])
 
 subdir('backends/cuda')

@@ -17,15 +17,6 @@ std::map<std::string, Row>& table() {
   return rows;
 }
 
-/// On the CPU, and with floats as f64 that f32 holds exactly.
-Tensor draw(const Input& input) {
-  if (input.kind == Input::variable || input.kind == Input::constant) {
-    return (rand(input.shape) * (input.high - input.low) + input.low).to(DType::f64);
-  }
-  const Tensor values = randint(input.low, std::max(input.high, input.low + 1), input.shape);
-  return input.kind == Input::mask ? values != 0 : values;
-}
-
 enum class Layout : uint8_t { dense, gapped, reversed_axes };
 
 Tensor laid_out(const Tensor& x, Layout layout) {
@@ -184,13 +175,25 @@ void check_threads(const Row& row) {
   }
 }
 
-int64_t typical_size(const Row& row) { return row.sizes[std::min<std::size_t>(2, row.sizes.size() - 1)]; }
+/// Full Jacobians, of first and second order. They take too many calls for an emulated GPU.
+void check_with_gradcheck(const Row& row) {
+  Sample sample(row, typical_size(row));
+  const Tensors arguments = sample.arguments(DType::f64, DType::f64), results = sample.evaluate(arguments);
+  if (results.size() == 1) return;
+  // It rightly calls a check inconclusive where a whole gradient is 0.
+  const bool conclusive =
+      std::all_of(results.begin() + 1, results.end(), [](const Tensor& g) { return g.any().item<bool>(); });
+  const GradcheckReport report = gradcheck(row.call, arguments, {.order = 2});
+  CHECK_MESSAGE((conclusive ? report.verdict == Verdict::pass : report.verdict != Verdict::fail), report);
+}
 
 void check_current_row() {
   const Row& row = table().at(doctest::getContextOptions()->currentTest->m_name);
   for (const int64_t n : row.sizes) check_size(row, n);
   check_promotion(row, typical_size(row));
-  if (row.large > 0 && !device().is_cuda()) check_threads(row);
+  if (device().is_cuda()) return;
+  check_with_gradcheck(row);
+  if (row.large > 0) check_threads(row);
 }
 
 /// The names in the library's op descriptors and formulas.
@@ -220,6 +223,18 @@ struct OpCollector : tape::Observer {
 };
 
 }  // namespace
+
+const std::map<std::string, Row>& op_table() { return table(); }
+
+Tensor draw(const Input& input) {
+  if (input.kind == Input::variable || input.kind == Input::constant) {
+    return (rand(input.shape) * (input.high - input.low) + input.low).to(DType::f64);
+  }
+  const Tensor values = randint(input.low, std::max(input.high, input.low + 1), input.shape);
+  return input.kind == Input::mask ? values != 0 : values;
+}
+
+int64_t typical_size(const Row& row) { return row.sizes[std::min<std::size_t>(2, row.sizes.size() - 1)]; }
 
 bool add_rows(std::vector<Row> rows) {
   for (Row& row : rows) {

@@ -3,6 +3,7 @@
 // The op table. Each row becomes a test case, "op: <name>", which checks values against the row's reference, first and
 // second derivatives, both float dtypes, strided inputs, several sizes and several thread counts.
 
+#include <map>
 #include <vector>
 
 #include "checks.hpp"
@@ -44,5 +45,11 @@ struct Row {
 
 /// `const bool added = add_rows({...});` in any test file.
 bool add_rows(std::vector<Row> rows);
+
+const std::map<std::string, Row>& op_table();
+/// A small `n` that the row takes.
+int64_t typical_size(const Row& row);
+/// Random values on the CPU. Floats are f64 that f32 holds exactly.
+Tensor draw(const Input& input);
 
 }  // namespace test

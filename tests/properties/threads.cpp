@@ -1,0 +1,65 @@
+// What threads may do at the same time. ThreadSanitizer makes these tests sharp.
+
+#include <future>
+
+#include "../support/checks.hpp"
+
+namespace test {
+namespace {
+
+nn::Sequential small_net() {
+  manual_seed(5);
+  return {nn::Linear(8, 16), nn::ReLU(), nn::Linear(16, 3)};
+}
+
+Tensor train(nn::Sequential& net, const Tensor& x, const Tensor& y) {
+  optim::Adam optimizer(net.parameters());
+  for (int i = 0; i < 100; ++i) {
+    optimizer.zero_grad();
+    nn::cross_entropy(net(x), y).backward();
+    optimizer.step();
+  }
+  return net(x);
+}
+
+TEST_CASE("threads train separate models on shared data" * doctest::skip(device().is_cuda())) {
+  nn::Sequential first = small_net(), second = small_net(), alone = small_net();
+  const Tensor x = randn({12, 8}), y = randint(3, {12});
+  auto other = std::async(std::launch::async, [&] { return train(second, x, y); });
+  const Tensor mine = train(first, x, y);
+  CHECK(equal(other.get(), mine));
+  CHECK(equal(train(alone, x, y), mine));
+}
+
+TEST_CASE("threads share a model for inference" * doctest::skip(device().is_cuda())) {
+  const nn::Sequential net = small_net();
+  const Tensor x = randn({12, 8}), expected = net(x).detach();
+  const auto infer = [&](bool records) {
+    const GradMode mode(records);
+    bool same = true;
+    for (int i = 0; i < 300; ++i) same = allclose(net(x), expected, 0, 0) && rand({3}).numel() == 3 && same;
+    return same;
+  };
+  auto other = std::async(std::launch::async, infer, true), third = std::async(std::launch::async, infer, false);
+  CHECK(infer(true));
+  CHECK(other.get());
+  CHECK(third.get());
+}
+
+TEST_CASE("threads free each other's tensors, also after they have ended" * doctest::skip(device().is_cuda())) {
+  const Tensor w = ones({}, {.requires_grad = true});
+  const auto replace = [&](Tensors old) {
+    for (Tensor& x : old) x = ones(x.shape()) * w + x.detach();
+    return old;
+  };
+  Tensors mine{zeros({3}), zeros({300}), zeros({30000})}, theirs = mine;
+  for (int round = 0; round < 20; ++round) {
+    auto other = std::async(std::launch::async, replace, std::move(theirs));
+    theirs = replace(std::move(mine));
+    mine = other.get();
+  }
+  CHECK(equal(cat({cat(mine), cat(theirs)}), full({60606}, 20)));
+}
+
+}  // namespace
+}  // namespace test

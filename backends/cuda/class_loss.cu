@@ -47,10 +47,11 @@ class LineLoss {
   }
 
   /// Returns what this thread adds to the reduction.
+  template <bool kLabels>
   REEL_DEVICE Totals forward() const {
-    const V loss = call_.labels ? label_loss() : dense_loss();
+    const V loss = kLabels ? label_loss() : dense_loss();
     if (!team_.leads) return {0, 0};
-    if (bad_label_) loss_.classes.accepts(label_, team_.position);
+    if (kLabels && bad_label_) loss_.classes.accepts(label_, team_.position);
     const T value = kept_ ? loss.value : T{0};
     if (call_.reduction == Reduction::none) out_[team_.position] = value;
     return {value, factor_.value};
@@ -154,10 +155,10 @@ class LineLoss {
 };
 
 /// Each block leaves its totals in `partial`, and the last to finish adds them up, always in the same order.
-template <class T, int kSize>
+template <class T, int kSize, bool kLabels>
 REEL_KERNEL void loss_forward(const Loss<T> __grid_constant__ loss, Totals* partial, unsigned* finished) {
   const ClassLossCall& call = loss.call;
-  Totals totals = LineLoss<T, kSize>(loss).forward();
+  Totals totals = LineLoss<T, kSize>(loss).template forward<kLabels>();
   if (call.reduction == Reduction::none) {
     if (thread_index() == 0) *static_cast<T*>(call.cache) = 1;
     return;
@@ -204,8 +205,10 @@ void class_loss(const ClassLossCall& call) {
     const Teams teams = call.scores == Scores::log_probabilities ? Teams(call.lines, 1) : Teams(call.lines);
     const Scratch<Totals> partial(call.reduction == Reduction::none ? 0 : teams.grid().blocks);
     const bool packs = teams.fit_packs(static_cast<const T*>(call.x), call.dense);
-    launch(packs ? loss_forward<T, kPackSize<T>> : loss_forward<T, 1>, teams.grid(), describe<T>(call, teams),
-           partial.data(), finished_blocks());
+    const auto for_labels = packs ? loss_forward<T, kPackSize<T>, true> : loss_forward<T, 1, true>;
+    const auto for_dense = packs ? loss_forward<T, kPackSize<T>, false> : loss_forward<T, 1, false>;
+    launch(call.labels ? for_labels : for_dense, teams.grid(), describe<T>(call, teams), partial.data(),
+           finished_blocks());
   });
 }
 

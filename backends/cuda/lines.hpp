@@ -19,6 +19,7 @@ struct Teams {
   int size_log2;         ///< Of a team's threads.
   int64_t piece_length;  ///< Layer y of the grid takes piece y of each line.
 
+  /// A power of two; for rows 1, kWarp or kBlock. No size of `all` is 0.
   Teams(const Lines& all, int team_size)
       : lines(all),
         positions(all.outer * all.inner),
@@ -124,12 +125,18 @@ class Team {
 
   REEL_DEVICE int step() const { return size_ * kSize; }
 
+  /// Whether the batch that starts at k has a pack p. Most of the test is the same for each, and the rest has 32 bits.
+  REEL_DEVICE bool has_pack(int64_t k, int p) const {
+    return p == 0 || p * step() < static_cast<int>(smaller(end_ - k, INT32_MAX));
+  }
+
   template <class T>
   REEL_DEVICE Batch<T> fetch(const T* array, int64_t k) const {
     Batch<T> batch{};
+    const T* first = array + offset(k);
 #pragma unroll
-    for (int p = 0; p < kBatch; ++p, k += step()) {
-      if (k < end_) batch.packs[p] = Pack<T, kSize>::load(array + offset(k));
+    for (int p = 0; p < kBatch; ++p) {
+      if (has_pack(k, p)) batch.packs[p] = Pack<T, kSize>::load(first + p * step() * stride_);
     }
     return batch;
   }
@@ -137,10 +144,10 @@ class Team {
   template <class A, class Combine, class Term, class... T>
   REEL_DEVICE A fold_batch(A total, Combine combine, Term term, int64_t k, const Batch<T>&... batches) const {
 #pragma unroll
-    for (int p = 0; p < kBatch; ++p, k += step()) {
-      if (k >= end_) break;
+    for (int p = 0; p < kBatch; ++p) {
+      if (!has_pack(k, p)) break;
 #pragma unroll
-      for (int i = 0; i < kSize; ++i) total = combine(total, term(k + i, batches.packs[p].at[i]...));
+      for (int i = 0; i < kSize; ++i) total = combine(total, term(k + p * step() + i, batches.packs[p].at[i]...));
     }
     return total;
   }
@@ -148,12 +155,12 @@ class Team {
   template <class Out, class F, class... T>
   REEL_DEVICE void write_batch(Out* out, F f, int64_t k, const Batch<T>&... batches) const {
 #pragma unroll
-    for (int p = 0; p < kBatch; ++p, k += step()) {
-      if (k >= end_) break;
+    for (int p = 0; p < kBatch; ++p) {
+      if (!has_pack(k, p)) break;
       Pack<Out, kSize> results;
 #pragma unroll
-      for (int i = 0; i < kSize; ++i) results.at[i] = f(k + i, batches.packs[p].at[i]...).value;
-      results.store(out + offset(k));
+      for (int i = 0; i < kSize; ++i) results.at[i] = f(k + p * step() + i, batches.packs[p].at[i]...).value;
+      results.store(out + offset(k) + p * step() * stride_);
     }
   }
 

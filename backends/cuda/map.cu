@@ -90,7 +90,7 @@ REEL_DEVICE bool apply_part(int kernel, const T* in, T& result, std::integer_seq
   return (apply_if<formula::Part<Formula, kPart>>(kernel, in, result) || ...);
 }
 
-/// The compiler makes a jump table of it.
+/// The compiler turns the chain of tests into a binary search, which all threads take alike.
 template <class T, class... Formulas>
 REEL_DEVICE T apply_any(int kernel, const T* in, formula::List<Formulas...> /*list*/) {
   T result{};

@@ -24,6 +24,7 @@ endforeach
 
 # nvcc runs as a plain command: with the `cuda` language, Meson 1.0 tracks no headers and passes -G by default.
 cuda_library = []
+cuda_library_is_built = false
 nvcc = find_program('nvcc', dirs: '/usr/local/cuda/bin', required: get_option('cuda'))
 if not nvcc.found()
   subdir_done()
@@ -63,6 +64,7 @@ foreach name, source : cuda_sources_by_name
     command: [ccache.found() ? ccache : [], nvcc, nvcc_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
 endforeach
 
+cuda_library_is_built = true
 cuda_library = shared_library(cuda_library_name, cuda_objects,
   dependencies: [cublas, cudart, dependency('dl'), dependency('threads'), cpp.find_library('rt')],
   link_language: 'cpp',
@@ -70,3 +72,4 @@ cuda_library = shared_library(cuda_library_name, cuda_objects,
   install_rpath: ':'.join(toolkit_folders),
   install: true,
 )
+alias_target('cuda', cuda_library)

@@ -13,6 +13,9 @@ planted = static_library('planted', 'planted.cpp', dependencies: emulation, buil
 # All tests, for scripts/gpu-check to run on a card.
 executable('gpu_tests', link_whole: [test_objects, gpu_cases], dependencies: test_dependencies, build_by_default: false)
 
+loader_test = executable('loader_test', 'loader_test.cpp', dependencies: reel_dep, build_by_default: false)
+test('cuda-loader', loader_test, args: cuda_library_is_built ? 'built' : [], depends: cuda_library, suite: 'cuda')
+
 # The same tests, and the same libreel, with the emulation in place of the CUDA library.
 emulated_tests = executable('emulated_tests',
   link_whole: [test_objects, gpu_cases, emulated_cases],
@@ -24,7 +27,7 @@ emulated_tests = executable('emulated_tests',
 emulated = {
   'REEL_TEST_DEVICE': 'cuda',
   'REEL_CUDA_LIBRARY': emulated_library.full_path(),
-  'ASAN_OPTIONS': 'detect_leaks=0',
+  'ASAN_OPTIONS': 'detect_leaks=0:allocator_may_return_null=1',
 }
 emulated_run = {'depends': emulated_library, 'workdir': meson.project_source_root(), 'timeout': 900, 'suite': 'cuda'}
 test('cuda-emulated-kernels', emulated_tests,

@@ -1,3 +1,5 @@
+subdir('gpu')
+
 google_benchmark = dependency('benchmark', required: get_option('benchmarks'), include_type: 'system')
 if not google_benchmark.found()
   subdir_done()

@@ -19,8 +19,23 @@ class Standardise : public reel::nn::Module {
   reel::Tensor mean_, deviation_;
 };
 
+inline reel::nn::Sequential make_cnn(const Problem& problem) {
+  using namespace reel::nn;
+  const int64_t pooled_pixels = (problem.train.x.size(2) / 4) * (problem.train.x.size(3) / 4);
+  if (pooled_pixels == 0) throw reel::Error("--model cnn needs at least 4 by 4 pixels, got " + problem.description);
+  return {Conv2d(1, 16, 3, {.padding = 1}),
+          ReLU(),
+          MaxPool2d(2),  //
+          Conv2d(16, 32, 3, {.padding = 1}),
+          ReLU(),
+          MaxPool2d(2),  //
+          Flatten(),
+          Linear(32 * pooled_pixels, problem.classes())};
+}
+
 inline reel::nn::Sequential make_model(const Problem& problem, const Options& options) {
   using namespace reel::nn;
+  if (options.model == "cnn") return make_cnn(problem);
   Sequential model;
   if (options.is_table()) {
     model.push_back(Standardise(problem.train.x));

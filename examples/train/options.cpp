@@ -41,6 +41,7 @@ void add_options(CLI::App& app, Options& options) {
   app.add_option("--data", options.data, "A folder in MNIST's format, or a CSV file; by default, handwritten digits")
       ->check(check_path)
       ->type_name("PATH");
+  add_choice(app, "--model", options.model, "mlp", "cnn");
   add_count(app, "--hidden", options.hidden, "Width of the mlp's hidden layer", 1, 65'536);
   add_count(app, "--epochs", options.epochs, "Passes over the training set", 1, 100'000);
   add_count(app, "--batch-size", options.batch_size, "Samples per step", 1, 1'000'000'000);
@@ -69,6 +70,9 @@ void check_combination(const CLI::App& app, const Options& options) {
       throw CLI::ValidationError(option->get_name(), "this is for a CSV file, but --data is a folder");
     }
   }
+  if (options.model != "cnn") return;
+  if (options.is_table()) throw CLI::ValidationError("--model", "cnn needs images, but --data is a table");
+  if (app.count("--hidden") > 0) throw CLI::ValidationError("--hidden", "this is for --model mlp");
 }
 
 }  // namespace

@@ -69,6 +69,11 @@ class Images(TrainCase):
         for name, word in ("loss.svg", "epoch"), ("confusion.svg", "predicted"):
             self.assertIn(word, list(ElementTree.parse(self.folder / "out" / name).getroot().itertext()))
 
+    def test_the_cnn_learns_the_digits(self):
+        output = self.train("--model", "cnn", "--epochs", 20)
+        self.assertIn("Conv2d", output)
+        self.assertGreaterEqual(accuracy(output), 97)
+
     def test_each_setting_changes_the_run(self):
         settings = [(), (), ("--seed", 1), ("--lr", 0.01), ("--hidden", 20), ("--batch-size", 10)]
         charts = []
@@ -95,6 +100,7 @@ class Images(TrainCase):
             ("--epoch", "--epoch", 3),
             ("--model", "--model", "rnn"),
             ("--device", "--device", "gpu"),
+            ("is for --model mlp", "--model", "cnn", "--hidden", 5),
             ("is for a CSV file", "--label", "x"),
             ("no folder or file 'nowhere'", "--data", "nowhere"),
             ("train-images-idx3-ubyte", "--data", "."),
@@ -201,6 +207,7 @@ class Tables(TrainCase):
         self.assert_refused("colour", *table[:3], "colour")
         self.assert_refused("right column", *table[:3], "noise", "--ignore", "kind")
         self.assert_refused("right column", *table[:3], "constant", "--ignore", "kind")
+        self.assert_refused("needs images", *table, "--model", "cnn")
 
 
 if __name__ == "__main__":

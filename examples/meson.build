@@ -10,5 +10,6 @@ if cli11.found()
   test('train', find_program('python3'), args: [files('../tests/examples/test_train.py'), train], timeout: 300)
 endif
 
+subdir('distributed')
 subdir('gpt')
 subdir('lessons')

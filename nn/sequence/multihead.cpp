@@ -87,10 +87,9 @@ Tensors MultiheadAttention::project(const Tensors& inputs) const {
     };
     const Tensor y = linear(inputs[first], joined ? rows_of(in_weights_[0]) : in_weights_[first], rows_of(in_bias_));
     const bool batch_first = layout_ == Layout::batch_first || y.ndim() == 2;
-    const Shape shape{y.ndim() == 2 ? 1 : y.size(0), y.size(-2), (end - first) * heads_, width / heads_};
-    const Tensor by_head = permute(reshape(y, shape), batch_first ? Axes{0, 2, 1, 3} : Axes{1, 2, 0, 3});
-    for (Tensor& part : end - first == 1 ? Tensors{by_head} : split(by_head, heads_, 1)) {
-      results.push_back(std::move(part));
+    const Shape shape{y.ndim() == 2 ? 1 : y.size(0), y.size(-2), heads_, width / heads_};
+    for (const Tensor& part : end - first == 1 ? Tensors{y} : split(y, width, -1)) {
+      results.push_back(permute(reshape(part, shape), batch_first ? Axes{0, 2, 1, 3} : Axes{1, 2, 0, 3}));
     }
   }
   return results;

@@ -1,1 +1,1 @@
-cuda_sources += files()
+cuda_sources += files('attention.cu', 'recurrence.cu', 'row_norm.cu')

@@ -172,14 +172,16 @@ const bool added_reductions = add_to_sweep({
         std::get<0>(topk(x[0], std::min<int64_t>(5, x[0].size(axis)), axis)))},
 });
 
+// Where a gradient would pass through untouched, a product follows. Otherwise LibTorch makes the caller's own upstream
+// tensor the leaf's gradient, which reel copies; that never happens inside a model.
 const bool added_layouts = add_to_sweep({
-    {"reshape", one, SAME_OP(x[0].reshape({-1}))},
-    {"transposed_copy", one, SAME_OP(x[0].transpose(axis, -1).contiguous() + 0)},
+    {"reshape", one, SAME_OP(x[0].reshape({-1}) * 2)},
+    {"transposed_copy", one, SAME_OP(x[0].transpose(axis, -1).contiguous() * 2)},
     {"expand", matrix, SAME_OP(x[0].unsqueeze(0).expand({3, -1, -1}))},
     {"slice", one, SAME_OP(x[0].slice(axis, 1, x[0].size(axis), 2))},
-    {"cat", pair, SAME_OP(cat(x, axis))},
-    {"stack", pair, SAME_OP(stack(x, axis))},
-    {"pad", one, SAME_OP(pad(x[0], {1, 2}))},
+    {"cat", pair, SAME_OP(cat(x, axis) * 2)},
+    {"stack", pair, SAME_OP(stack(x, axis) * 2)},
+    {"pad", one, SAME_OP(pad(x[0], {1, 2}) * 2)},
     {"tril", matrix, SAME_OP(tril(x[0]))},
     {"index_select", selected, SAME_OP(index_select(x[0], axis, x[1]))},
     {"gather", gathered, SAME_OP(gather(x[0], axis, x[1]))},

@@ -73,7 +73,9 @@ void map_into(const Array& out, int kernel, DType dtype, std::span<const MapInpu
   call.rank = 1;
   call.shape[0] = out.count();
   call.out.data = out.data();
-  call.out.dtype = out.dtype();
+  // Of booleans, only a sum can be other than 0 or 1.
+  const bool stays_boolean = dtype == DType::boolean && kernel != formula::kernel_of<formula::Add>;
+  call.out.dtype = stays_boolean ? as_number(out.dtype()) : out.dtype();
   call.out.strides[0] = 1;
   bool flat = out.is_contiguous();
   for (int i = 0; i < call.inputs; ++i) {

@@ -157,7 +157,15 @@ Tensor randint(Number low, Number high, const Shape& shape, const TensorOptions&
 Tensor randperm(int64_t count, const TensorOptions& options) {
   core::checked_count("randperm", {count});
   Number(std::max<int64_t>(count - 1, 0)).require_fit("randperm", options.dtype.value_or(DType::i64));
-  return finish(randint(INT64_MAX, {count}, {.device = options.device}).topk(count).indices.array(), options);
+  // Fisher and Yates. It is sequential, so it runs on the host for every device.
+  Array order = core::random(Distribution::integer, {count}, DType::i64, core::cpu_backend(), UINT64_MAX);
+  auto* entries = order.data<uint64_t>();
+  for (uint64_t i = 0; i < static_cast<uint64_t>(count); ++i) {
+    const auto place = static_cast<uint64_t>((__uint128_t{entries[i]} * (i + 1)) >> 64);
+    entries[i] = entries[place];
+    entries[place] = i;
+  }
+  return finish(std::move(order), options);
 }
 
 Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOptions& options) {
@@ -167,23 +175,25 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
   }
   const Shape shape = weights.shape().with(weights.ndim() - 1, count);
   core::checked_count("multinomial", shape);
-  const Tensor w = weights.to(DType::f64);
-  if (!((w >= 0) & isfinite(w)).all().item<bool>()) fail("multinomial: weights must be finite and not negative");
+  const Tensor w = weights.to(DType::f64), totals = w.sum(-1);
+  if (w.numel() > 0 && !(w.min().item() >= 0 && std::isfinite(totals.max().item()))) {
+    fail("multinomial: weights must be finite and not negative, and so must their sum");
+  }
   const int64_t needed = options.replacement ? 1 : count;
-  if (((w > 0).sum(-1) < needed).any().item<bool>()) {
+  if (totals.numel() > 0 && (needed == 1 ? totals.min().item() == 0 : (w > 0).sum(-1).min().item<int64_t>() < needed)) {
     fail("multinomial: drawing {} with{} replacement needs at least {} positive weights in each row", count,
          options.replacement ? "" : "out", needed);
   }
   const TensorOptions result_options{options.dtype, options.device, options.requires_grad};
   // Without replacement, the winners of a race with exponential waiting times.
-  if (!options.replacement) {
+  if (!options.replacement && count != 1) {
     const Tensor speed = where(w > 0, log(w) - log(-log1p(-rand_like(w))), -HUGE_VAL);
     return finish(speed.topk(count).indices.array(), result_options);
   }
   Array drawn(shape, DType::i64, w.array().backend());
   if (drawn.count() > 0) {
     const int64_t classes = w.size(-1);
-    const Tensor running = (w / w.max(-1, true)).cumsum(-1);
+    const Tensor running = w.cumsum(-1);
     const Tensor points = rand(shape, like(w, {})) * running.slice(-1, classes - 1, classes);
     core::launch(drawn.backend(), &core::Backend::search,
                  backend::SearchCall{w.numel() / classes, classes, count, running.array().data<double>(),

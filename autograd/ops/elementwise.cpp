@@ -90,7 +90,7 @@ Tensor pow(TensorOrNumber base, TensorOrNumber exponent) {
       // The common powers cost a tenth of the general one.
       if (power == 1) return x.clone();
       if (power == 2) return square(x);
-      if (power == 3) return square(x) * x;
+      if (power == 3) return apply<formula::Cube>(x);
       if (power == 0.5) return sqrt(x);
       if (power == -0.5) return rsqrt(x);
       if (power == -1) return 1 / x;

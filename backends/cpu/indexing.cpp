@@ -49,6 +49,9 @@ void visit_pairs(const IndexCall& call, int64_t begin, int64_t end, int64_t left
       for (; row < last; ++row) {
         T* __restrict table_row = table + index[row - first] * inner;
         T* __restrict picked_row = picked + row * inner;
+#ifdef _OPENMP
+#pragma omp simd
+#endif
         for (int64_t i = left; i < right; ++i) visit(table_row[i], picked_row[i]);
       }
     }
@@ -59,42 +62,51 @@ int64_t work_of(const IndexCall& call) {
   return call.lines.outer * call.count * call.lines.inner * (call.per_element || call.lines.inner < 8 ? 8 : 1);
 }
 
-/// Adds samples [begin, end) to `cells`, and returns where it stopped.
-template <class T>
-int64_t count_samples(const backend::ConfusionCall& call, int64_t begin, int64_t end, T* cells) {
-  const auto [dtype, count, classes, labels, predictions, any_weights, out] = call;
-  const auto* weights = static_cast<const T*>(any_weights);
+/// Adds `weight(i)` for samples [begin, end) to `cells`, and returns the first bad one, or the count of all.
+template <class Cell, class Weight>
+int64_t count_samples(const backend::ConfusionCall& call, int64_t begin, int64_t end, Cell* cells, Weight weight) {
+  const int64_t classes = call.classes, *labels = call.labels, *predictions = call.predictions;
   for (int64_t i = begin; i < end; ++i) {
-    if (!below(labels[i], classes) || !below(predictions[i], classes)) return i;
-    T& cell = cells[labels[i] * classes + predictions[i]];
-    cell = (backend::Scalar<T>(cell) + (weights ? weights[i] : T{1})).value;
+    const int64_t label = labels[i], prediction = predictions[i];
+    if (std::max<uint64_t>(label, prediction) >= static_cast<uint64_t>(classes)) return i;
+    Cell& cell = cells[label * classes + prediction];
+    cell = (backend::Scalar<Cell>(cell) + weight(i)).value;
   }
-  return end;
+  return call.count;
+}
+
+/// While the matrix is small beside the samples, each thread has one of its own, with elements of type Cell.
+template <class T, class Cell, class Weight>
+Status count_all(const backend::ConfusionCall& call, Weight weight) {
+  const int64_t cells = call.classes * call.classes;
+  T* out = static_cast<T*>(call.out);
+  int64_t first_bad = 0;
+  if (call.count < 8 * cells) {
+    first_bad = count_samples(call, 0, call.count, out, weight);
+  } else {
+    const int parts = parts_for(8 * call.count, call.count / (4 * cells + 1) + 1);
+    const int64_t stride = cells + 16;  // So that threads share no cache line.
+    auto* partial = static_cast<Cell*>(scratch(parts * stride * int64_t{sizeof(Cell)}));
+    if (!partial) return Status::out_of_memory;
+    int64_t stops[kMaxThreads];
+    parallel_for(call.count, parts, [&](int64_t begin, int64_t end, int part) {
+      std::fill_n(partial + part * stride, cells, Cell{});
+      stops[part] = count_samples(call, begin, end, partial + part * stride, weight);
+    });
+    first_bad = *std::min_element(stops, stops + parts);
+    for (int part = 0; part < parts; ++part) {
+      for (int64_t i = 0; i < cells; ++i) out[i] = (backend::Scalar<T>(out[i]) + partial[part * stride + i]).value;
+    }
+  }
+  if (first_bad == call.count) return Status::ok;
+  const int64_t label = call.labels[first_bad];
+  return bad_index("confusion_matrix", below(label, call.classes) ? call.predictions[first_bad] : label, first_bad,
+                   call.classes);
 }
 
 template <class T>
-Status count_all(const backend::ConfusionCall& call) {
-  const int64_t cells = call.classes * call.classes;
-  // Each further thread has a matrix of its own, which only pays while that is small beside the samples.
-  const int parts = parts_for(8 * call.count, 1 + call.count / (4 * cells + 1));
-  T* out = static_cast<T*>(call.out);
-  T* spare = static_cast<T*>(scratch(cells * (parts - 1) * 8 + 1));
-  if (!spare) return Status::out_of_memory;
-  int64_t stops[kMaxThreads];
-  parallel_for(call.count, parts, [&](int64_t begin, int64_t end, int part) {
-    T* mine = part == 0 ? out : spare + (part - 1) * cells;
-    if (part > 0) std::fill_n(mine, cells, T{});
-    const int64_t stop = count_samples(call, begin, end, mine);
-    stops[part] = stop < end ? stop : call.count;
-  });
-  if (const int64_t i = *std::min_element(stops, stops + parts); i < call.count) {
-    const int64_t value = below(call.labels[i], call.classes) ? call.predictions[i] : call.labels[i];
-    return bad_index("confusion_matrix", value, i, call.classes);
-  }
-  for (int part = 1; part < parts; ++part) {
-    for (int64_t i = 0; i < cells; ++i) out[i] = (backend::Scalar<T>(out[i]) + spare[(part - 1) * cells + i]).value;
-  }
-  return Status::ok;
+Status count_weighted(const backend::ConfusionCall& call) {
+  return count_all<T, T>(call, [weights = static_cast<const T*>(call.weights)](int64_t i) { return weights[i]; });
 }
 
 }  // namespace
@@ -145,7 +157,10 @@ Status iota(int64_t* out, int64_t count) {
 }
 
 Status confusion(const backend::ConfusionCall& call) {
-  return call.dtype == DType::f64 ? count_all<double>(call) : count_all<int64_t>(call);
+  if (call.weights) return call.dtype == DType::f64 ? count_weighted<double>(call) : count_weighted<int64_t>(call);
+  // Narrow counts keep more classes in the first cache.
+  const auto one = [](int64_t /*sample*/) { return 1; };
+  return call.count <= INT32_MAX ? count_all<int64_t, int32_t>(call, one) : count_all<int64_t, int64_t>(call, one);
 }
 
 }  // namespace reel::cpu

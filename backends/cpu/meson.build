@@ -8,6 +8,7 @@ tier_sources = files(
   'tier/product.cpp',
   'tier/random.cpp',
   'tier/reduce.cpp',
+  'tier/scan.cpp',
   'tier/softmax.cpp',
   'tier/step.cpp',
   'tier/table.cpp',

@@ -1,54 +1,14 @@
-// Kernels that depend on the order along a line: running totals, sorting and searching.
+// Sorting and searching.
 
 #include <algorithm>
 #include <atomic>
-#include <type_traits>
 
 #include "../formulas/reductions.hpp"
-#include "../scalar.hpp"
 #include "portable.hpp"
 #include "threads.hpp"
 
 namespace reel::cpu {
 namespace {
-
-/// Scans `columns` neighbouring lines together, so that memory is read in order.
-template <class T, class Fold, int kColumns>
-void scan_columns(const backend::ScanCall& call, int64_t offset, int64_t columns) {
-  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, T>;
-  using V = backend::Scalar<Wide>;
-  const int64_t length = call.lines.length, step = call.reverse ? -call.lines.inner : call.lines.inner;
-  const bool exclusive = call.exclusive;
-  if (call.reverse) offset -= (length - 1) * step;
-  V totals[kColumns];
-  std::fill_n(totals, columns, V(Fold::template identity<Wide>));
-  for (int64_t k = 0; k < length; ++k, offset += step) {
-    const T* x = static_cast<const T*>(call.x) + offset;
-    T* out = static_cast<T*>(call.out) + offset;
-    for (int64_t i = 0; i < (kColumns == 1 ? 1 : columns); ++i) {
-      const V before = totals[i];
-      totals[i] = Fold::combine(before, V(x[i]));
-      out[i] = static_cast<T>(exclusive ? before.value : totals[i].value);
-    }
-  }
-}
-
-template <class T, class Fold>
-void scan_all(const backend::ScanCall& call) {
-  constexpr int kColumns = 512;
-  const int64_t length = call.lines.length, inner = call.lines.inner;
-  const int64_t blocks = ceil_div(inner, kColumns), pieces = call.lines.outer * blocks;
-  parallel_for(pieces, parts_for(8 * call.lines.outer * length * inner, pieces), [&](int64_t begin, int64_t end, int) {
-    for (int64_t piece = begin; piece < end; ++piece) {
-      if (inner == 1) {
-        scan_columns<T, Fold, 1>(call, piece * length, 1);
-      } else {
-        const int64_t left = piece % blocks * kColumns;
-        scan_columns<T, Fold, kColumns>(call, piece / blocks * length * inner + left, smaller(kColumns, inner - left));
-      }
-    }
-  });
-}
 
 template <class T>
 struct Ranked {
@@ -62,6 +22,16 @@ void top_of_row(const T* x, int64_t length, int64_t k, int64_t* out, Ranked<T>* 
   const auto before = [&](const Ranked<T>& a, const Ranked<T>& b) {
     return better(a.value, b.value) || (!better(b.value, a.value) && a.index < b.index);
   };
+  if (k <= 16) {  // So few are quicker to keep in order.
+    for (int64_t i = 0; i < length; ++i) {
+      if (i >= k && !better(x[i], kept[k - 1].value)) continue;
+      int64_t place = std::min(i, k - 1);
+      for (; place > 0 && better(x[i], kept[place - 1].value); --place) kept[place] = kept[place - 1];
+      kept[place] = {x[i], i};
+    }
+    for (int64_t i = 0; i < k; ++i) out[i] = kept[i].index;
+    return;
+  }
   for (int64_t i = 0; i < capacity; ++i) kept[i] = {x[i], i};
   for (int64_t i = capacity, count = capacity; count > k;) {
     std::nth_element(kept, kept + k - 1, kept + count, before);
@@ -75,14 +45,6 @@ void top_of_row(const T* x, int64_t length, int64_t k, int64_t* out, Ranked<T>* 
 }
 
 }  // namespace
-
-Status scan(const backend::ScanCall& call) {
-  const auto run = [&]<class T>(T) {
-    call.op == backend::ReduceOp::sum ? scan_all<T, formula::SumFold>(call) : scan_all<T, formula::ProdFold>(call);
-  };
-  is_float(call.dtype) ? backend::with_float(call.dtype, run) : run(int64_t{});
-  return Status::ok;
-}
 
 Status topk(const backend::TopkCall& call) {
   const int64_t capacity = std::min(call.length, 2 * call.k + 2);

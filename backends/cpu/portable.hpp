@@ -12,7 +12,6 @@ const backend::Failure& failure();
 /// Records the calling thread's failure, and returns its status.
 Status bad_index(const char* op, int64_t value, int64_t position, int64_t limit);
 
-Status scan(const backend::ScanCall& call);
 Status topk(const backend::TopkCall& call);
 Status search(const backend::SearchCall& call);
 Status gather(const backend::IndexCall& call);

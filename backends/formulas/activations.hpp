@@ -2,6 +2,8 @@
 
 // Activations. Each keeps NaN, and takes its limit at both infinities, as does its derivative.
 
+#include <cfloat>
+
 #include "formula.hpp"
 
 namespace reel::formula {
@@ -47,9 +49,24 @@ struct Gelu {
   static constexpr Traits traits{"gelu", 1, {kA}, Domain::floats, 8};
   static constexpr double kRootHalf = 0.7071067811865476;
   static constexpr double kPeakDensity = 0.3989422804014327;
-  REEL_FORMULA normal_cdf(V x) { return 0.5 + 0.5 * erf(kRootHalf * x); }
-  REEL_FORMULA value(V x) { return scaled(normal_cdf(x), x); }
-  REEL_FORMULA grad_a(V g, V x) { return g * (normal_cdf(x) + scaled(kPeakDensity * exp(-0.5 * x * x), x)); }
+  REEL_FORMULA bell(V x) { return exp(-0.5 * x * x); }
+  REEL_FORMULA normal_cdf(V x, V bell_of_x) {
+    if constexpr (requires { requires V::kSmallestNormal == FLT_MIN; }) {
+      // In f32 the tail is the bell times a minimax polynomial, good to 1.5e-7. The derivative needs the bell anyway.
+      const V t = 1 / fma(abs(x), 0.3, 1);
+      const V high = fma(fma(fma(0.0356747702, t, -0.157203058), t, 0.206353449), t, -0.0536835766);
+      const V ratio = fma(fma(fma(fma(high, t, 0.128561583), t, 0.0999135077), t, 0.120753953), t, 0.119629299);
+      const V tail = bell_of_x * t * ratio;
+      return select(x > 0, 1 - tail, tail);
+    } else {
+      return 0.5 + 0.5 * erf(kRootHalf * x);
+    }
+  }
+  REEL_FORMULA value(V x) { return scaled(normal_cdf(x, bell(x)), x); }
+  REEL_FORMULA grad_a(V g, V x) {
+    const V height = bell(x);
+    return g * (normal_cdf(x, height) + scaled(kPeakDensity * height, x));
+  }
 };
 
 /// GELU's tanh approximation, written with 0.5 (1 + tanh(u)) = sigmoid(2u).

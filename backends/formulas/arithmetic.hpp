@@ -54,6 +54,12 @@ struct Square {
   REEL_FORMULA grad_a(V g, V x) { return 2 * g * x; }
 };
 
+struct Cube {
+  static constexpr Traits traits{"cube", 1, {kA}};
+  REEL_FORMULA value(V x) { return x * x * x; }
+  REEL_FORMULA grad_a(V g, V x) { return 3 * g * x * x; }
+};
+
 struct Floor {
   static constexpr Traits traits{"floor", 1, {kOnlyGrad}};
   REEL_FORMULA value(V x) { return floor(x); }

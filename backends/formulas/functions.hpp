@@ -43,10 +43,15 @@ struct Rsqrt {
 };
 
 struct Pow {
-  static constexpr Traits traits{"pow", 2, {kA | kB, kA | kB}, Domain::floats, 16};
+  static constexpr Traits traits{"pow", 2, {kA | kB | kResult, kA | kB | kResult}, Domain::floats, 16};
   REEL_FORMULA value(V a, V b) { return pow(a, b); }
-  REEL_FORMULA grad_a(V g, V a, V b) { return g * b * pow(select((a == 0) & (b == 0), 1, a), b - 1); }
-  REEL_FORMULA grad_b(V g, V a, V b) { return g * pow(a, b) * log(select((a == 0) & (b >= 0), 1, a)); }
+  /// a^(b - 1) is y / a, unless y has left the range of floats. A power of 1 costs the CPU nothing.
+  REEL_FORMULA grad_a(V g, V a, V b, V y) {
+    const auto divides = (abs(y) > 1e-30) & (abs(y) < 1e30) & (abs(a) > 0);
+    return g * b *
+           select(divides, y / select(divides, a, 1), pow(select(divides | ((a == 0) & (b == 0)), 1, a), b - 1));
+  }
+  REEL_FORMULA grad_b(V g, V a, V b, V y) { return g * y * log(select((a == 0) & (b >= 0), 1, a)); }
 };
 
 struct Sin {

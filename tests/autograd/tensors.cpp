@@ -157,6 +157,7 @@ TEST_CASE("keepdim, and reductions of nothing") {
   CHECK(equal(make({{1., 5.}, {7., 3.}}).argmax(0, true), {{1, 0}}));
   CHECK(equal(make({1., 3.}).var({}, false, {.correction = 0}), 1));
   CHECK(equal(make({2, 7, 7, 1}).topk(3).indices, {1, 2, 0}));
+  CHECK(equal(topk(floor(arange(200, here()) / 100), 20).indices, arange(100, 120)));
 }
 
 std::string printed(const Tensor& x) { return (std::ostringstream() << x).str(); }

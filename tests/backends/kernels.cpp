@@ -54,6 +54,35 @@ TEST_CASE("products are exact across their blocks, for every transposition" * do
   }
 }
 
+TEST_CASE("lines across memory give what rows give") {
+  manual_seed(5);
+  const auto outcome = [](const Tensor& x, const Tensor& labels, const Tensor& upstream, int axis) {
+    const Tensor scores = x.clone().set_requires_grad(true);
+    const nn::ClassLossOptions options{.axis = axis};
+    const Tensor loss = nn::cross_entropy(scores, labels, options) + nn::cross_entropy(scores, upstream, options) +
+                        nn::nll_loss(scores, labels, options) + (log_softmax(scores, axis) * upstream).mean();
+    return grad(loss, {scores})[0] * loss;
+  };
+  for (const Shape& shape : {Shape{2, 21, 1301}, Shape{9, 300, 3}, Shape{1, 33000, 2}, Shape{2, 700, 37}}) {
+    const Tensor x = randn(shape, here(DType::f64)), upstream = rand_like(x);
+    const Tensor labels = randint(shape[1], shape.without(1), here());
+    const Tensor by_rows = outcome(x.transpose(1, 2).clone(), labels, upstream.transpose(1, 2).clone(), 2);
+    CHECK(allclose(outcome(x, labels, upstream, 1), by_rows.transpose(1, 2), 1e-9, 1e-9));
+  }
+}
+
+TEST_CASE("single precision functions are within a few roundings everywhere") {
+  const auto check = [](const std::function<Tensor(const Tensor&)>& f, double low, double high, double error) {
+    const Tensor x = linspace(low, high, 20001, here());
+    CHECK(close(f(x), f(x.to(DType::f64)), error, 1e-37));
+  };
+  check([](auto& x) { return exp(x); }, -87, 88.7, 2e-7);
+  check([](auto& x) { return pow(x, x / 2); }, 0, 45, 2e-7);
+  check([](auto& x) { return pow(x, 5); }, -9, 9, 2e-7);
+  check([](auto& x) { return nn::gelu(x); }, -3, 10, 1e-6);
+  CHECK(equal(pow(2, arange(20, here(DType::f32))), pow(2, arange(20, {DType::f64}))));
+}
+
 TEST_CASE("copies are right across their tiles") {
   for (const Shape& shape : {Shape{2, 37, 150}, Shape{2, 3, 1100}, Shape{2, 1100, 3}}) {
     for (const DType dtype : {DType::f32, DType::f64, DType::i32}) {

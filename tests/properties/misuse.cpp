@@ -122,6 +122,15 @@ TEST_CASE("sizes, axes and counts survive extreme values" * doctest::skip(device
       CALL(metrics::confusion_matrix(x, x, {n})),
       CALL(metrics::confusion_matrix(full({1}, n), full({1}, n))),
       CALL(tensor(data::batches({x, x}, {.size = n}).size())),
+      CALL(nn::Embedding(n, 2).weight),
+      CALL(nn::LayerNorm(n)(x)),
+      CALL(nn::Conv2d(1, 1, n).weight),
+      CALL(nn::BatchNorm1d(n)(x)),
+      CALL(nn::conv2d(ones({1, 1, 3, 3}), ones({1, 1, 2, 2}), {}, {.stride = n})),
+      CALL(nn::conv2d(ones({1, 1, 3, 3}), ones({1, 1, 2, 2}), {}, {.padding = n})),
+      CALL(nn::conv2d(ones({1, 1, 3, 3}), ones({1, 1, 2, 2}), {}, {.dilation = n})),
+      CALL(nn::conv2d(ones({1, 1, 3, 3}), ones({1, 1, 2, 2}), {}, {.groups = n})),
+      CALL(nn::max_pool2d(ones({1, 1, 3, 3}), n)),
   };
   int refused = 0;
   for (const Shape& shape : {Shape{2, 3}, Shape{0, 3}, Shape{2, 0}, Shape{}, Shape{1, 1, 1, 1, 1, 1, 1, 2}}) {

@@ -205,7 +205,10 @@ std::set<std::string> declared_ops() {
       const std::string source = (std::ostringstream() << std::ifstream(entry.path()).rdbuf()).str();
       for (const char* marker : {"constexpr tape::Op ", "constexpr Op ", "constexpr Traits "}) {
         for (auto at = source.find(marker); at != std::string::npos; at = source.find(marker, at + 1)) {
-          const auto start = source.find('"', at) + 1;
+          // The name is a literal, or a constant of the same file.
+          const auto first = source.find_first_not_of(" \n", source.find('{', at) + 1);
+          const std::string word = source.substr(first, source.find(',', first) - first);
+          const auto start = source.find('"', word[0] == '"' ? first : source.find(word + " =")) + 1;
           names.insert(source.substr(start, source.find('"', start) - start));
         }
       }

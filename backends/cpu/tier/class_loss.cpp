@@ -1,6 +1,7 @@
 // nll_loss and the cross-entropies.
 
-#include "lines.hpp"
+#include "../../scalar.hpp"
+#include "panels.hpp"
 
 namespace reel::cpu::REEL_TIER {
 namespace {
@@ -27,12 +28,13 @@ class GroupLoss {
   using V = Vec<T>;
 
  public:
-  REEL_INLINE GroupLoss(const ClassLossCall& call, const Group& group)
+  REEL_INLINE GroupLoss(const ClassLossCall& call, const Group& group, const Arrays<T>& arrays)
       : call_(call),
         group_(group),
-        x_(static_cast<const T*>(call.x)),
+        x_(arrays.x),
+        dense_(arrays.other),
         weight_(static_cast<const T*>(call.weight)),
-        out_(static_cast<T*>(call.out)),
+        out_(arrays.out),
         tops_(static_cast<T*>(call.cache) + 1),
         keep_(1 - call.smoothing),
         spread_(call.smoothing == 0 ? 0 : call.smoothing / static_cast<double>(call.lines.length)) {
@@ -57,7 +59,7 @@ class GroupLoss {
   REEL_INLINE void forward(Totals& totals) const {
     const V loss = select(kept_ == 0, 0, call_.labels ? label_loss() : dense_loss());
     totals.bad_label |= bad_label_;
-    if (call_.reduction == Reduction::none) return group_.store_positions(out_, loss);
+    if (call_.reduction == Reduction::none) return group_.store_positions(static_cast<T*>(call_.out), loss);
     totals.loss += sum_of_positions(group_, loss);
     totals.divisor += sum_of_positions(group_, factor_);
   }
@@ -91,7 +93,6 @@ class GroupLoss {
   }
 
   REEL_INLINE V label_loss() const {
-    if (call_.scores == Scores::log_probabilities) return scaled(factor_, 0 - label_scores());
     LineBuffer<T> buffer;
     const T* x = group_.read(x_, buffer);
     const Summary<V> line = summarise_and_cache(x);
@@ -106,7 +107,7 @@ class GroupLoss {
   V dense_loss() const {
     LineBuffer<T> buffer, target_buffer;
     const T* x = group_.read(x_, buffer);
-    const T* target = group_.read(static_cast<const T*>(call_.dense), target_buffer);
+    const T* target = group_.read(dense_, target_buffer);
     if (call_.scores == Scores::probabilities) {
       return 0 - group_.sum([&](auto at) REEL_LAMBDA { return scaled(share_at(at, target), log(at.load(x))); });
     }
@@ -122,26 +123,21 @@ class GroupLoss {
     LineBuffer<T> buffer;
     T* out = group_.write(out_, buffer);
     V at_label;
-    if (call_.scores == Scores::log_probabilities) {
-      group_.each([&](auto at) REEL_LAMBDA { at.store(out, 0); });
-      at_label = scaled(factor_, 0 - g);
+    const T* x = group_.read(x_, buffer);
+    const V top = group_.load_positions(tops_), rest = group_.load_positions(rests()), scale = 1 / (1 + rest);
+    const auto power = [&](V score) REEL_LAMBDA { return exp(formula::shifted(score, top)); };
+    const V miss = (power(label_scores()) - 1 - rest) * scale;  // The label's probability less 1, without cancelling.
+    if (call_.smoothing == 0) {
+      const V weighted = scaled(factor_, g), per_power = scaled(weighted, scale);
+      group_.each([&](auto at) REEL_LAMBDA { at.store(out, scaled(per_power, power(at.load(x)))); });
+      at_label = scaled(weighted, miss);
     } else {
-      const T* x = group_.read(x_, buffer);
-      const V top = group_.load_positions(tops_), rest = group_.load_positions(rests()), scale = 1 / (1 + rest);
-      const auto power = [&](V score) REEL_LAMBDA { return exp(formula::shifted(score, top)); };
-      const V miss = (power(label_scores()) - 1 - rest) * scale;  // The label's probability less 1, without cancelling.
-      if (call_.smoothing == 0) {
-        const V weighted = scaled(factor_, g), per_power = scaled(weighted, scale);
-        group_.each([&](auto at) REEL_LAMBDA { at.store(out, scaled(per_power, power(at.load(x)))); });
-        at_label = scaled(weighted, miss);
-      } else {
-        const V weights = group_.sum([&](auto at) REEL_LAMBDA { return weight_at(at); });
-        const V total = factor_ * keep_ + spread_ * weights;
-        group_.each([&](auto at) REEL_LAMBDA {
-          at.store(out, formula::logit_grad(g, power(at.load(x)) * scale, spread_ * weight_at(at), total));
-        });
-        at_label = scaled(g, scaled(total, miss) + spread_ * (weights - factor_));
-      }
+      const V weights = group_.sum([&](auto at) REEL_LAMBDA { return weight_at(at); });
+      const V total = factor_ * keep_ + spread_ * weights;
+      group_.each([&](auto at) REEL_LAMBDA {
+        at.store(out, formula::logit_grad(g, power(at.load(x)) * scale, spread_ * weight_at(at), total));
+      });
+      at_label = scaled(g, scaled(total, miss) + spread_ * (weights - factor_));
     }
     group_.commit(out_, buffer);
     T values[V::kWidth];
@@ -152,7 +148,7 @@ class GroupLoss {
   void dense_grad(V g) const {
     LineBuffer<T> buffer, target_buffer;
     const T* x = group_.read(x_, buffer);
-    const T* target = group_.read(static_cast<const T*>(call_.dense), target_buffer);
+    const T* target = group_.read(dense_, target_buffer);
     T* out = group_.write(out_, buffer);
     if (call_.scores == Scores::probabilities) {
       group_.each([&](auto at)
@@ -171,6 +167,7 @@ class GroupLoss {
   const ClassLossCall& call_;
   const Group& group_;
   const T* x_;
+  const T* dense_;
   const T* weight_;
   T* out_;
   T* tops_;
@@ -181,8 +178,69 @@ class GroupLoss {
   bool bad_label_ = false;
 };
 
-int parts_for_loss(const ClassLossCall& call) {
-  return parts_for_lines(call.lines, call.scores == Scores::log_probabilities ? 1 : 6);
+/// Calls `visit(position, place of its label's entry, weight)` for the kept positions in [begin, end).
+template <class T, class Visit>
+REEL_INLINE bool for_labels(const ClassLossCall& given, int64_t begin, int64_t end, Visit visit) {
+  const ClassLossCall call = given;
+  const int64_t length = call.lines.length, inner = call.lines.inner;
+  const T* weight = static_cast<const T*>(call.weight);
+  int64_t i = begin % inner, start = (begin - i) * length;
+  for (int64_t position = begin; position < end; ++position) {
+    if (is_kept(call, position)) {
+      const int64_t label = call.labels[position];
+      if (!is_class(call, label)) return false;
+      visit(position, start + label * inner + i, Scalar<T>(weight ? weight[label] : T{1}));
+    }
+    if (++i == inner) i = 0, start += length * inner;
+  }
+  return true;
+}
+
+/// nll_loss reads one entry of each line, so it needs no vectors.
+template <class T>
+void nll_forward(const ClassLossCall& call, int parts, Totals* totals) {
+  const T* x = static_cast<const T*>(call.x);
+  T* out = call.reduction == Reduction::none ? static_cast<T*>(call.out) : nullptr;
+  parallel_for(call.lines.outer * call.lines.inner, parts, [&](int64_t begin, int64_t end, int part) {
+    if (out) __builtin_memset(out + begin, 0, (end - begin) * sizeof(T));
+    double total = 0, divisor = 0;
+    const bool good = for_labels<T>(call, begin, end, [&](int64_t position, int64_t place, Scalar<T> weight) {
+      const T loss = scaled(weight, 0 - Scalar<T>(x[place])).value;
+      if (out) out[position] = loss;
+      total += loss;
+      divisor += weight.value;
+    });
+    totals[part] = {total, divisor, !good};
+  });
+}
+
+/// Zeroes a block of lines, and then writes its labels' entries while it is in the cache.
+template <class T>
+void nll_backward(const ClassLossCall& call) {
+  const int64_t length = call.lines.length, inner = call.lines.inner, positions = call.lines.outer * inner;
+  const int64_t block = ceil_div(1 << 15, length) < 1024 && inner > 1 ? 1024 : ceil_div(1 << 15, length);
+  const T* grad = static_cast<const T*>(call.grad);
+  const Scalar<T> factor = *static_cast<const T*>(call.cache);
+  const bool per_position = call.reduction == Reduction::none;
+  T* out = static_cast<T*>(call.out);
+  parallel_for(positions, parts_for_lines(call.lines, 1), [&](int64_t begin, int64_t end, int /*part*/) {
+    while (begin < end) {
+      const int64_t i = begin % inner, wanted = smaller(block, end - begin);
+      const int64_t count = i == 0 && wanted >= inner ? wanted / inner * inner : smaller(wanted, inner - i);
+      T* first = out + (begin - i) * length + i;
+      if (count >= inner) __builtin_memset(first, 0, count * length * sizeof(T));
+      for (int64_t k = 0; count < inner && k < length; ++k) __builtin_memset(first + k * inner, 0, count * sizeof(T));
+      for_labels<T>(call, begin, begin + count, [&](int64_t position, int64_t place, Scalar<T> weight) {
+        out[place] = scaled(weight, scaled(factor, 0 - Scalar<T>(grad[per_position ? position : 0]))).value;
+      });
+      begin += count;
+    }
+  });
+}
+
+template <class T>
+Arrays<T> arrays_of(const ClassLossCall& call, void* out) {
+  return {static_cast<const T*>(call.x), static_cast<const T*>(call.dense), static_cast<T*>(out)};
 }
 
 Status report_bad_label(const ClassLossCall& call) {
@@ -193,12 +251,19 @@ Status report_bad_label(const ClassLossCall& call) {
 
 template <class T>
 Status forward(const ClassLossCall& call) {
-  const int parts = parts_for_loss(call);
+  const bool is_nll = call.scores == Scores::log_probabilities;
+  const int parts = parts_for_lines(call.lines, is_nll ? 0 : 6);
   Totals totals[kMaxThreads];
-  for (int part = 0; part < parts; ++part) totals[part].loss = totals[part].divisor = totals[part].bad_label = false;
-  for_groups<T>(call.lines, parts, [&]<class Group>(const Group& group, int part) {
-    GroupLoss<T, Group>(call, group).forward(totals[part]);
-  });
+  for (int part = 0; part < parts; ++part) totals[part] = {};
+  const auto add_group = [&]<class Group>(const Group& group, const Arrays<T>& arrays, int part) {
+    GroupLoss<T, Group>(call, group, arrays).forward(totals[part]);
+  };
+  if (is_nll) {
+    nll_forward<T>(call, parts, totals);
+  } else if (const Status status = for_lines(call.lines, parts, arrays_of<T>(call, nullptr), add_group);
+             status != Status::ok) {
+    return status;
+  }
   double loss = 0, divisor = 0;
   for (int part = 0; part < parts; ++part) {
     if (totals[part].bad_label) return report_bad_label(call);
@@ -218,11 +283,13 @@ Status class_loss(const ClassLossCall& call) {
 }
 
 Status class_loss_backward(const ClassLossCall& call) {
-  with_float(call.dtype, [&]<class T>(T) {
-    for_groups<T>(call.lines, parts_for_loss(call),
-                  [&]<class Group>(const Group& group, int) { GroupLoss<T, Group>(call, group).backward(); });
+  return with_float(call.dtype, [&]<class T>(T) {
+    if (call.scores == Scores::log_probabilities) return nll_backward<T>(call), Status::ok;
+    return for_lines(call.lines, parts_for_lines(call.lines, 6), arrays_of<T>(call, call.out),
+                     [&]<class Group>(const Group& group, const Arrays<T>& arrays, int) {
+                       GroupLoss<T, Group>(call, group, arrays).backward();
+                     });
   });
-  return Status::ok;
 }
 
 }  // namespace reel::cpu::REEL_TIER

@@ -9,8 +9,7 @@
 
 namespace reel::cpu::REEL_TIER {
 
-/// Lines up to this long are copied into a buffer, one line per lane. Rows then fill their vectors however short they
-/// are, and lines with a large stride do not evict each other from the cache between passes.
+/// Rows up to this long are transposed into a buffer, one row per lane, so that they fill their vectors.
 inline constexpr int64_t kShortLine = 48;
 
 template <class T>
@@ -102,7 +101,7 @@ struct Across {
     REEL_INLINE V valid(V v, V /*padding*/) const { return v; }
   };
 
-  REEL_INLINE bool buffered() const { return length <= kShortLine; }
+  REEL_INLINE bool buffered() const { return class_stride == 1; }
   REEL_INLINE Cursor at(int64_t k) const {
     return buffered() ? Cursor{k, k * V::kWidth, V::kWidth} : Cursor{k, k * class_stride, count};
   }
@@ -110,28 +109,20 @@ struct Across {
 
   const T* read(const T* array, V* buffer) const {
     if (!buffered()) return array + first;
+    if (length < 1) __builtin_unreachable();
     T* copy = reinterpret_cast<T*>(buffer);
-    if (class_stride == 1) {
-      for (int64_t k = 0; k < length; k += V::kWidth) {
-        transpose_block(array + first + k, length, count, smaller(V::kWidth, length - k), copy + k * V::kWidth,
-                        V::kWidth, V::kWidth);
-      }
-    } else {
-      for (int64_t k = 0; k < length; ++k) buffer[k] = V::load(array + first + k * class_stride, count);
+    for (int64_t k = 0; k < length; k += V::kWidth) {
+      transpose_block(array + first + k, length, count, smaller(V::kWidth, length - k), copy + k * V::kWidth, V::kWidth,
+                      V::kWidth);
     }
     return copy;
   }
   REEL_INLINE T* write(T* array, V* buffer) const { return buffered() ? reinterpret_cast<T*>(buffer) : array + first; }
   void commit(T* array, const V* buffer) const {
-    if (!buffered()) return;
-    if (class_stride == 1) {
-      for (int64_t k = 0; k < length; k += V::kWidth) {
-        const int64_t classes = smaller(V::kWidth, length - k);
-        transpose_block(reinterpret_cast<const T*>(buffer + k), V::kWidth, classes, count, array + first + k, length,
-                        classes);
-      }
-    } else {
-      for (int64_t k = 0; k < length; ++k) buffer[k].store(array + first + k * class_stride, count);
+    for (int64_t k = 0; buffered() && k < length; k += V::kWidth) {
+      const int64_t classes = smaller(V::kWidth, length - k);
+      transpose_block(reinterpret_cast<const T*>(buffer + k), V::kWidth, classes, count, array + first + k, length,
+                      classes);
     }
   }
 
@@ -168,25 +159,19 @@ REEL_INLINE int parts_for_lines(const Lines& lines, int cost) {
   return parts_for(positions * (lines.length * cost + 16), lines.inner == 1 ? positions : ceil_div(positions, 16));
 }
 
-/// Calls `visit(group, part)` until every line has been in one group.
+/// Calls `visit(group, part)` until every line has been in one group. The lines are rows.
 template <class T, class Visit>
 REEL_INLINE void for_groups(const Lines& lines, int parts, Visit visit) {
   constexpr int kWidth = Vec<T>::kWidth;
-  const int64_t length = lines.length, inner = lines.inner;
-  if (inner == 1 && length > kShortLine) {
-    return parallel_for(lines.outer, parts, [&](int64_t begin, int64_t end, int part) {
-      for (int64_t position = begin; position < end; ++position) visit(Along<T>{length, position}, part);
+  const int64_t length = lines.length, rows = lines.outer;
+  if (length > kShortLine) {
+    return parallel_for(rows, parts, [&](int64_t begin, int64_t end, int part) {
+      for (int64_t row = begin; row < end; ++row) visit(Along<T>{length, row}, part);
     });
   }
-  // A group's lines are evenly spaced: all rows if the lines are rows, else those that share an outer index.
-  const int64_t run = inner == 1 ? lines.outer : inner, groups_per_run = ceil_div(run, kWidth);
-  parallel_for(groups_per_run * (inner == 1 ? 1 : lines.outer), parts, [&](int64_t begin, int64_t end, int part) {
-    int64_t o = begin / groups_per_run, i = begin % groups_per_run * kWidth;
-    for (int64_t group = begin; group < end; ++group) {
-      const int64_t first = inner == 1 ? i * length : o * length * inner + i;
-      visit(Across<T>{length, o * run + i, static_cast<int>(smaller(kWidth, run - i)), first, inner}, part);
-      i += kWidth;
-      if (i >= run) i = 0, ++o;
+  parallel_for(ceil_div(rows, kWidth), parts, [&](int64_t begin, int64_t end, int part) {
+    for (int64_t row = begin * kWidth; row < end * kWidth; row += kWidth) {
+      visit(Across<T>{length, row, static_cast<int>(smaller(kWidth, rows - row)), row * length, 1}, part);
     }
   });
 }

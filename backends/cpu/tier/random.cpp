@@ -30,14 +30,20 @@ void fill_chunk(const RandomCall& call, int64_t start, int64_t count) {
   T values[kChunk];
   const uint64_t seed = call.seed, stream = call.stream, first = start / kPerBlock;
   const int64_t blocks = ceil_div(count, kPerBlock);
+  // Apart, since the compiler can vectorise the first loop but not always the second.
+  RandomBlock bits[kChunk / kPerBlock];
   for (int64_t b = 0; b < blocks; ++b) {
     const RandomBlock block = philox(seed, stream, first + b);
     REEL_UNROLL
+    for (int i = 0; i < 4; ++i) bits[b].word[i] = block.word[i];
+  }
+  for (int64_t b = 0; b < blocks; ++b) {
+    REEL_UNROLL
     for (int i = 0; i < kPerBlock; ++i) {
       if constexpr (std::is_integral_v<T>) {
-        values[b * kPerBlock + i] = block.integer(i, call.range);
+        values[b * kPerBlock + i] = bits[b].integer(i, call.range);
       } else {
-        values[b * kPerBlock + i] = block.uniform<T>(i);
+        values[b * kPerBlock + i] = bits[b].template uniform<T>(i);
       }
     }
   }

@@ -136,7 +136,22 @@ struct Vec {
   friend REEL_INLINE Vec fma(Vec a, Vec b, Vec c) { return xsimd::fma(a.batch(), b.batch(), c.batch()); }
   friend REEL_INLINE Vec floor(Vec x) { return xsimd::floor(x.batch()); }
   friend REEL_INLINE Vec sqrt(Vec x) { return xsimd::sqrt(x.batch()); }
-  friend REEL_INLINE Vec exp(Vec x) { return mend_overflow(x, xsimd::exp(x.batch())); }
+  friend REEL_INLINE Vec exp(Vec x) {
+#ifdef __AVX512F__
+    // The losses spend most of their time here, and scalef saves a third of xsimd's instructions.
+    if constexpr (sizeof(T) == 4) {
+      constexpr double kRounder = 0x1.8p23;
+      const __mmask16 normal = _mm512_cmp_ps_mask(x.lanes, Vec(-87.3365).lanes, _CMP_NLT_UQ);
+      x = _mm512_min_ps(Vec(89).lanes, x.lanes);  // This order keeps NaN.
+      const Vec n = fma(x, 1.4426950408889634, kRounder) - kRounder;
+      const Vec r = fma(n, 2.12194440e-4, fma(n, -0.693359375, x));
+      const Vec tail =
+          fma(fma(fma(fma(0.00138146129, r, 0.00836871008), r, 0.0416683874), r, 0.166665207), r, 0.499999935);
+      return _mm512_maskz_scalef_ps(normal, fma(fma(tail, r, 1), r, 1).lanes, n.lanes);
+    }
+#endif
+    return mend_overflow(x, xsimd::exp(x.batch()));
+  }
   friend REEL_INLINE Vec expm1(Vec x) { return mend_overflow(x, xsimd::expm1(x.batch())); }
   friend REEL_INLINE Vec log(Vec x) {
     if constexpr (sizeof(T) == 4) return xsimd::log(x.batch());
@@ -150,16 +165,40 @@ struct Vec {
   friend REEL_INLINE Vec tanh(Vec x) { return xsimd::tanh(x.batch()); }
   /// It is 1 long before 8, and xsimd's gives NaN for huge doubles.
   friend REEL_INLINE Vec erf(Vec x) { return xsimd::erf(select(x > 8, 8, select(x < -8, -8, x)).batch()); }
-  /// The C library's, since xsimd's loses digits, and gives 0 for pow(0, 0) and pow(0, -1).
+  /// xsimd's own loses digits, and gives 0 for pow(0, 0) and pow(0, -1). Ordinary floats go through doubles, and all
+  /// else through the C library.
   friend REEL_INLINE Vec pow(Vec a, Vec b) {
-    for (int i = 0; i < kWidth; ++i) {
-      if constexpr (sizeof(T) == 4) a.lanes[i] = __builtin_powf(a.lanes[i], b.lanes[i]);
-      if constexpr (sizeof(T) == 8) a.lanes[i] = __builtin_pow(a.lanes[i], b.lanes[i]);
+    Vec result = 1, left = select(a == 1, Vec(0), Vec(1));
+    if (!any(left > 0)) return result;
+    if constexpr (sizeof(T) == 4) {
+      const Mask<T> ordinary = (a > 0) & (a <= FLT_MAX) & (abs(b) <= FLT_MAX);
+      result = in_doubles(select(ordinary, a, 1), b, [](auto x, auto y) REEL_LAMBDA { return exp(y * log(x)); });
+      result = select(ordinary, result, 1);
+      left = select(ordinary, 0, left);
+    }
+    for (int i = 0; i < kWidth && any(left > 0); ++i) {
+      if (left.lanes[i] == 0) continue;
+      if constexpr (sizeof(T) == 4) result.lanes[i] = __builtin_powf(a.lanes[i], b.lanes[i]);
+      if constexpr (sizeof(T) == 8) result.lanes[i] = __builtin_pow(a.lanes[i], b.lanes[i]);
+    }
+    return result;
+  }
+
+ private:
+  template <class F>
+  static REEL_INLINE Vec in_doubles(Vec a, Vec b, F f) {
+    using Wide = Vec<std::conditional_t<sizeof(T) == 4, double, T>>;
+    for (int half = 0; half < kWidth; half += Wide::kWidth) {
+      Wide x = 0, y = 0;
+      REEL_UNROLL
+      for (int i = 0; i < Wide::kWidth; ++i) x.lanes[i] = a.lanes[half + i], y.lanes[i] = b.lanes[half + i];
+      x = f(x, y);
+      REEL_UNROLL
+      for (int i = 0; i < Wide::kWidth; ++i) a.lanes[half + i] = static_cast<T>(x.lanes[i]);
     }
     return a;
   }
 
- private:
   /// xsimd gives infinity a little before the true result overflows.
   static constexpr double kSafeExponent = sizeof(T) == 4 ? 88 : 709;
   static REEL_INLINE Vec mend_overflow(Vec x, Vec result) {

@@ -42,7 +42,7 @@ struct Library {
   Library() {
     const fs::path path = find_library();
     if (path.empty()) {
-      problem = core::text("reel was built without the CUDA toolkit, so there is no {}", core::kCudaLibraryFile);
+      problem = core::text("reel was built without the CUDA toolkit, or its {} is missing", core::kCudaLibraryFile);
       return;
     }
     void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -42,12 +42,14 @@ struct Suspect {
   int off_tape = -1;   ///< An input that changes, and yet has no history.
   bool faint = false;  ///< Whether rounding in a backward that subtracts could explain it.
   const Trace::Call* kinked = nullptr;
+  double all_imbalance = 0;  ///< The sizes of all nodes' imbalances, added up.
 };
 
 /// An input of the call that differs between two runs, though the tape takes it for a constant; or -1.
 int moving_constant(const Trace::Call& call, const Trace::Call& moved) {
   for (int i = 0; i < call.node->input_count; ++i) {
     if (call.node->edges()[i] || !call.inputs[i].defined() || !moved.inputs[i].defined()) continue;
+    if (!is_float(call.inputs[i].dtype())) continue;
     const Values before = call.inputs[i].to_vector<double>(), after = moved.inputs[i].to_vector<double>();
     const auto same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
     if (!std::equal(before.begin(), before.end(), after.begin(), after.end(), same)) return i;
@@ -55,18 +57,20 @@ int moving_constant(const Trace::Call& call, const Trace::Call& moved) {
   return -1;
 }
 
-/// The imbalance that a node would show if its slopes were off by the rounding error of 1. That is the fate of a
-/// saturated op, as in 1 - p with p close to 1, whose inputs are of an ordinary size.
-double saturation_error(const Point& point, const Trace::Step& step, const Trace::Call& call,
-                        const Trace::Call& moved) {
+/// The imbalance that rounding in a node's backward may cause. If its inputs are of an ordinary size, a tiny slope may
+/// be a difference such as 1 - p, and so have the rounding error of 1.
+double rounding_imbalance(const Point& point, const Trace::Step& step, const Trace::Call& call,
+                          const Trace::Call& moved) {
   const auto largest = [](const Tensor& x) { return x.numel() == 0 ? 0 : where(isfinite(x), abs(x), 0).max().item(); };
-  double reach = 0;
+  const double grad = largest(step.grad);
+  double terms = grad * largest(moved.result - call.result);
   for (int i = 0; i < call.node->input_count; ++i) {
-    if (!call.node->edges()[i] || !call.inputs[i].defined()) continue;
+    if (!step.given[i].defined() || !call.inputs[i].defined()) continue;
     const double size = largest(call.inputs[i]);
-    if (size >= 1 && size <= 1e9) reach += largest(moved.inputs[i] - call.inputs[i]);
+    terms +=
+        (largest(step.given[i]) + (size >= 1 && size <= 1e9 ? grad : 0)) * largest(moved.inputs[i] - call.inputs[i]);
   }
-  return 30 * point.epsilon * largest(step.grad) * reach;
+  return 30 * point.epsilon * terms;
 }
 
 /// Along any direction, a node must balance: <its gradient, the change of its result> is the sum over its inputs of
@@ -103,6 +107,7 @@ Suspect find_imbalance(Point& point, const Fault& fault, double step_size) {
     // Curvature shrinks with the step, and a kink looks different from its two sides. A wrong backward does neither.
     const double kink = abs(extrapolate_kink(even[0], even[1]));
     const double excess = abs(extrapolate(odd[0], odd[1])) - abs(odd[0] - odd[1]) / 2 - kink;
+    suspect.all_imbalance += abs(extrapolate(odd[0], odd[1])) + abs(odd[0] - odd[1]);
     if (kink > largest_kink) {
       largest_kink = kink;
       suspect.kinked = call;
@@ -110,11 +115,24 @@ Suspect find_imbalance(Point& point, const Fault& fault, double step_size) {
     if (excess > largest) {
       largest = excess;
       suspect.call = call;
-      suspect.faint = excess * steps[0] <= saturation_error(point, step, *call, runs[0][0].calls[index]);
+      suspect.faint = excess * steps[0] <= rounding_imbalance(point, step, *call, runs[0][0].calls[index]);
       suspect.off_tape = moving_constant(*call, runs[0][0].calls[index]);
     }
   }
   return suspect;
+}
+
+/// A step that suits the whole function may be too large for one of its ops. The best leaves no other imbalance.
+Suspect find_imbalance(Point& point, const Fault& fault) {
+  const auto misfit = [&](const Suspect& suspect) {
+    return abs(std::log(suspect.all_imbalance / abs(fault.claimed - fault.measured.slope)));
+  };
+  Suspect best;
+  for (double step = fault.measured.step; misfit(best) > 0.1 && step > fault.measured.step / 1e4; step /= 20) {
+    const Suspect suspect = find_imbalance(point, fault, step);
+    if (misfit(suspect) < misfit(best)) best = suspect;
+  }
+  return best;
 }
 
 /// The first node whose backward turned a finite gradient into one that is not.
@@ -169,9 +187,7 @@ std::string check_alone(const Problem& whole, const Trace::Call& call, tape::Fun
 GradcheckReport blame(Point& point, const Fault& fault) {
   point.row(fault.weights);
   const bool finite = std::isfinite(fault.claimed);
-  Suspect suspect = finite ? find_imbalance(point, fault, fault.measured.step) : find_overflow(point);
-  // A step that suits the whole function may be too large for one of its ops.
-  if (finite && !suspect.call) suspect = find_imbalance(point, fault, fault.measured.step / 30);
+  const Suspect suspect = finite ? find_imbalance(point, fault) : find_overflow(point);
   const std::string symptom = "\n  in the function: " + describe(point, fault);
   const auto without_culprit = [&](const std::string& reason) {
     return GradcheckReport{fault.isolated ? Verdict::inconclusive : Verdict::fail, {}, reason + symptom};
@@ -197,15 +213,14 @@ GradcheckReport blame(Point& point, const Fault& fault) {
         text("input {} of {} depends on the function's inputs, but has left the tape {}", suspect.off_tape, op, kCut));
   }
   tape::Function alone = tape::custom_function(*call.node->op);
-  const bool is_custom = static_cast<bool>(alone);
-  std::string details = is_custom ? check_alone(point.problem, call, std::move(alone)) : "";
-  if (details.empty() && fault.isolated && (is_custom || !finite)) {
-    return without_culprit(text("{} is at a kink or at the edge of its domain", op));
+  std::string details = alone ? check_alone(point.problem, call, std::move(alone)) : "";
+  if (details.empty() && fault.isolated) {
+    return without_culprit(text("{} is at a kink, a tie or the edge of its domain", op));
   }
   if (details.empty()) details = likely_mistake(point, fault);
   if (suspect.faint && details.find(kWrongSign) == std::string::npos &&
       details.find(kWrongFactor) == std::string::npos) {
-    return {Verdict::inconclusive, {}, text("{} is saturated, and its gradient is lost in rounding{}", op, symptom)};
+    return {Verdict::inconclusive, {}, text("the gradient through {} is lost in rounding{}", op, symptom)};
   }
   return {Verdict::fail, call.node->op->name,
           text("the backward of {} {}{}{}", op, finite ? "is wrong" : "gives NaN or an infinity", symptom, details)};

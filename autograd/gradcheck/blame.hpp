@@ -7,7 +7,7 @@
 
 namespace reel::check {
 
-/// A failure; or inconclusive, if a kink at this very point, or rounding in a saturated op, explains the fault.
+/// A failure; or inconclusive, if a kink at this very point, or rounding in a backward, explains the fault.
 GradcheckReport blame(Point& point, const Fault& fault);
 
 // Two mistakes that rounding cannot mimic.

@@ -14,10 +14,10 @@ using std::abs;
 constexpr std::size_t kSampleSize = 24;
 
 /// Whether `a` is `factor` times `b`, which is not all zero.
-bool matches(const Values& a, const Values& b, double factor = 1) {
+bool matches(const Values& a, const Values& b, double factor = 1, double slack = 2e-4) {
   double largest = 0;
   for (const double value : b) largest = std::max(largest, abs(factor * value));
-  const auto near = [&](double p, double q) { return abs(p - factor * q) <= 2e-4 * largest; };
+  const auto near = [&](double p, double q) { return abs(p - factor * q) <= slack * largest; };
   return largest > 0 && std::equal(a.begin(), a.end(), b.begin(), b.end(), near);
 }
 
@@ -106,7 +106,8 @@ std::string diagnose(Point& point, const Fault& fault) {
 
   const Sparse measured{0, sample.measured};
   const double factor = measured.dot(sample.claimed) / measured.dot(sample.measured);
-  if (sample.elements.size() > 1 && abs(factor - 1) > 2e-4 && matches(sample.claimed, sample.measured, factor)) {
+  const double slack = std::min(2e-4, abs(factor - 1) / 10);
+  if (sample.elements.size() > 1 && matches(sample.claimed, sample.measured, factor, slack)) {
     const bool is_mean = terms.size() > 1 && matches({factor * static_cast<double>(terms.size())}, {1});
     return core::text("{}: the gradient is {:.5g} times what it should be{}", kWrongFactor, factor,
                       is_mean ? ", as with a mean in place of a sum" : "");

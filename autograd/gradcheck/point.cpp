@@ -269,7 +269,8 @@ Claim Point::claim(const Sparse& direction, const Row& row) const {
   const std::size_t count = direction.values.size();
   const double slope = direction.dot(row.gradient), terms = direction.norm_of_terms(row.gradient);
   // Along a direction the tolerance is that of one element, so that a single wrong one shows.
-  const double tolerance = problem.tolerance * (terms / std::sqrt(count) + row.typical / 100);
+  const double underflow = (epsilon < FLT_EPSILON ? DBL_MIN : FLT_MIN) * abs(direction.values[0]);
+  const double tolerance = problem.tolerance * (terms / std::sqrt(count) + row.typical / 100) + underflow;
   const double whole = problem.tolerance * std::max(abs(slope), terms) * (epsilon < FLT_EPSILON ? 0.01 : 1);
   const double reach = count == 1 ? abs(direction.values[0]) : 0;
   return {.slope = slope,

@@ -61,6 +61,11 @@ class Search {
     std::vector<Finding> findings = {};
   };
 
+  struct Narrowed {
+    std::optional<Fault> fault = {};  ///< If the element is wrong by itself.
+    double share = 0;                 ///< Its share of the disagreement.
+  };
+
   static double unit(const Sparse& direction) { return direction.values.size() == 1 ? direction.values[0] : 1; }
   bool affordable(std::size_t count, std::size_t most) const {
     return count <= 2 || (count <= most && count * point_.work <= kWorkPerTensor);
@@ -146,12 +151,13 @@ class Search {
 
   /// Says whether it has found a fault that is also there at points nearby.
   bool pursue(Fault fault, const Row& row) {
-    std::optional<Fault> element = fault.direction.values.size() > 1 ? narrow(fault, row) : std::nullopt;
+    auto [element, share] = fault.direction.values.size() > 1 ? narrow(fault, row) : Narrowed{};
     if (element && persists(*element)) {
       outcome_.fault = std::move(element);
       return true;
     }
-    if (is_significant(fault, row) && persists(fault)) {
+    // An error that all elements share may show only in their sum. One element's error must show by itself.
+    if (!(share > 0.25) && is_significant(fault, row) && persists(fault)) {
       outcome_.fault = std::move(fault);
       return true;
     }
@@ -171,7 +177,7 @@ class Search {
   }
 
   /// Halves the direction down to one element, keeping the half that disagrees more.
-  std::optional<Fault> narrow(const Fault& fault, const Row& row) {
+  Narrowed narrow(const Fault& fault, const Row& row) {
     const auto gap = [&](const Sparse& direction) {
       const auto central = [&](double step) {
         return (row.weights.dot(point_.change(direction, step)) - row.weights.dot(point_.change(direction, -step))) /
@@ -194,12 +200,14 @@ class Search {
     direction.values = {point_.scale[direction.first]};
     if (direction.values[0] == 0) return {};
     const auto contrary = point_.ladder(direction, {&row, 1}).finish()[0].contrary;
-    if (!contrary) return {};
-    return Fault{direction, row.weights, direction.dot(row.gradient), *contrary};
+    Narrowed narrowed{.share = abs(total / (fault.claimed - fault.measured.slope))};
+    if (contrary) narrowed.fault = {direction, row.weights, direction.dot(row.gradient), *contrary};
+    return narrowed;
   }
 
   /// A wrong backward is about as wrong nearby. A tie, or a freak of rounding, is not.
   bool persists(const Fault& fault) {
+    const double leeway = fault.direction.values.size() == 1 ? 4 : 1.5;
     int seen = 0;
     for (int attempt = 0; attempt < 4 && seen < 2 && seen + 4 - attempt >= 2; ++attempt) {
       // Moving the other inputs breaks ties among them, but may also leave the domain.
@@ -215,7 +223,7 @@ class Search {
         if (!contrary) continue;
         const double claimed = fault.direction.dot(row.gradient);
         const double ratio = (claimed - contrary->slope) / (fault.claimed - fault.measured.slope);
-        if (std::isfinite(fault.claimed) ? ratio > 0.25 && ratio < 4 : !std::isfinite(claimed)) ++seen;
+        if (std::isfinite(fault.claimed) ? ratio > 1 / leeway && ratio < leeway : !std::isfinite(claimed)) ++seen;
       } catch (const std::exception&) {
         continue;  // Outside the domain.
       }
@@ -223,8 +231,15 @@ class Search {
     return seen == 2;
   }
 
-  /// The median of equal values is smooth along each axis. But its slopes along two directions do not add up.
+  /// The median of equal values is smooth along each axis. But its slopes along two directions seldom add up.
   bool is_differentiable(const Row& row) {
+    for (int trial = 0; trial < 10; ++trial) {
+      if (!slopes_add_up(row)) return false;
+    }
+    return true;
+  }
+
+  bool slopes_add_up(const Row& row) {
     Sparse directions[3];
     for (Sparse& direction : directions) direction = point_.random_direction(random_, 0, point_.x.size());
     for (std::size_t j = 0; j < point_.x.size(); ++j) {

@@ -189,6 +189,9 @@ const Correct kCorrect[] = {
   {"max of a near tie", [] { return Tensors{1 + 1e-9 * normal({4})}; }, [](In in) { return in[0].max(); }},
   {"maximum of equals", [] { return Tensors(2, normal({4})); }, [](In in) { return maximum(in[0], in[1]); }},
   {"median of equals", [] { return Tensors{ones({5}, kF64)}; }, [](In in) { return topk(in[0], 3).values[2]; }, false},
+  {"median of equals as one op", [] { return Tensors{ones({3}, kF64)}; }, [](In in) {
+     return opaque([](In x) { return topk(x[0], 2).values[1]; },
+                   [](In x, T, T g) { return Tensors{g * (arange(3) == topk(x[0], 2).indices[1])}; }, in); }, false},
   {"sorted ties", [] { return among({1., 1., 1.}); }, [](In in) { return topk(in[0], 6).values; }, false},
   {"floor at whole numbers", [] { return among({1., -2.}); }, [](In in) { return floor(in[0]) + in[0]; }, false},
   {"step at 0", [] { return among({0.}); }, [](In in) { return where(in[0] > 0, in[0] + 1, in[0]); }, false},

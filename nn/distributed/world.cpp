@@ -22,6 +22,8 @@ namespace {
 
 using core::fail;
 
+constexpr uint64_t kSeedSpacing = 0x9E3779B97F4A7C15;  // Large, so that no rank gets the seed of the user's next run.
+
 /// What a rank is about to do. Ranks compare these first, since MPI hangs or mixes data up when calls do not match.
 class Intent {
  public:
@@ -106,12 +108,19 @@ void World::for_each_batch(const data::Dataset& dataset, const data::BatchOption
   broadcast_in_place(order);
   const Tensor x_order = order.to(dataset.x.device()), y_order = order.to(dataset.y.device());
 
+  const uint64_t seed = random_state().seed;
+  set_random_state({seed + rank_ * kSeedSpacing, random_state().stream});
   for (int64_t batch = 0; batch < batch_count; ++batch) {
     const int64_t first = batch * options.size, count = std::min(options.size, samples - first);
     const int64_t start = first + count * rank_ / size_, stop = first + count * (rank_ + 1) / size_;
     step({index_select(dataset.x, 0, x_order.slice(0, start, stop)),
           index_select(dataset.y, 0, y_order.slice(0, start, stop))});
   }
+  // Ranks may have drawn unequally often. All go on from the same stream, which none has used.
+  Intent("the end of a pass").agree(*this);
+  uint64_t stream = random_state().stream;
+  MPI_Allreduce(MPI_IN_PLACE, &stream, 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
+  set_random_state({seed, stream});
 }
 
 void World::average_gradients(const Tensors& parameters, double weight) const {
@@ -177,7 +186,6 @@ int run(const std::function<void(const World&)>& body) {
     MPI_Abort(MPI_COMM_WORLD, 1);
   };
   try {
-    set_random_state({random_state().seed + world.rank(), random_state().stream});
     body(world);
     Intent("the end of run").agree(world);
   } catch (const std::exception& error) {

@@ -23,7 +23,8 @@ class World {
   void broadcast(nn::Module& model) const;
 
   /// One pass over a dataset that every rank holds, in the order that rank 0 draws. `step` gets this rank's share of
-  /// each batch of `options.size` samples. A share may be empty.
+  /// each batch of `options.size` samples. A share may be empty. Only within `step` does each rank draw random
+  /// numbers of its own, so that dropout differs.
   void for_each_batch(const data::Dataset& dataset, const data::BatchOptions& options,
                       const std::function<void(const data::Dataset& share)>& step) const;
 
@@ -42,7 +43,7 @@ class World {
 };
 
 /// Starts MPI unless the program has, runs `body`, and returns 0. If `body` throws on any rank, it prints the error and
-/// ends the whole job with status 1. Each rank's random seed is raised by its number, so that their dropout differs.
+/// ends the whole job with status 1.
 int run(const std::function<void(const World&)>& body);
 
 }  // namespace reel::distributed

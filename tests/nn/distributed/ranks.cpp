@@ -47,6 +47,19 @@ void match_one_process(const World& world, int64_t samples) {
   for (const auto& [name, value] : train(true)) require(allclose(value, alone.at(name), 1e-11, 1e-13), name);
 }
 
+void differ_in_random_numbers_only_within_a_pass(const World& world) {
+  const auto all_draw_alike = [&] {
+    const Tensor draw = randint(1 << 30, {8});
+    return (world.sum(draw) == draw * world.size()).all().item<bool>();
+  };
+  require(all_draw_alike(), "equal random numbers at first");
+  world.for_each_batch({zeros({1}), zeros({1})}, {}, [&](const data::Dataset& share) {
+    require(!all_draw_alike(), "other random numbers within a step");
+    if (share.size() > 0) (void)rand({1});
+  });
+  require(all_draw_alike(), "equal random numbers after a pass");
+}
+
 void sum_confusion_matrices(const World& world) {
   const data::Dataset pairs{tensor({0, 0, 1, 2, 2, 2, 1}), tensor({0, 1, 1, 2, 0, 2, 1})};
   const Tensor counts = zeros({3, 3}, {DType::i64});
@@ -71,7 +84,8 @@ int main(int /*argc*/, char** argv) {
   const std::string scenario = argv[1];
   return distributed::run([&](const World& world) {
     if (scenario == "agree") {
-      require(world.size() > 1 && random_state().seed == static_cast<uint64_t>(world.rank()), "a seed per rank");
+      require(world.size() > 1, "several ranks");
+      differ_in_random_numbers_only_within_a_pass(world);
       for (const int64_t samples : {16, 19, 17}) match_one_process(world, samples);
       sum_confusion_matrices(world);
       average_what_only_some_ranks_use(world);

@@ -12,13 +12,13 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr int64_t kVersionEnd = 8;
-constexpr uint32_t kLongestHeader = 1 << 20;
+constexpr uint32_t kLongestNpyHeader = 1 << 20;
 constexpr std::size_t kAlignment = 64;
 
 /// The header, which is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
-class Header {
+class NpyHeader {
  public:
-  Header(const Source& source, std::string_view literal) : source_(source), rest_(literal) {
+  NpyHeader(const Source& source, std::string_view literal) : source_(source), rest_(literal) {
     expect("{");
     items("}", [&] { field(); });
     skip_spaces();
@@ -115,9 +115,9 @@ Array read_npy(const Source& source) {
   uint32_t length = 0;
   const int64_t header_start = kVersionEnd + (major == 1 ? 2 : 4);
   source.read(kVersionEnd, header_start - kVersionEnd, &length);
-  if (length > kLongestHeader) source.fail("its header of {} bytes is above the limit of 1 MiB", length);
+  if (length > kLongestNpyHeader) source.fail("its header of {} bytes is above the limit of 1 MiB", length);
   const std::string literal = source.read_text(header_start, length, "the header");
-  const Header header(source, literal);
+  const NpyHeader header(source, literal);
 
   // Fortran order is the row-major order of the reversed axes.
   Shape shape = header.shape;

@@ -74,6 +74,7 @@ class Sample {
         if (is_number(row[column])) numeric_[column] = true;
       }
     }
+    while (first_numeric_ < width_ && !numeric_[first_numeric_]) ++first_numeric_;
   }
 
   void find_top(Layout& layout) const {
@@ -116,9 +117,11 @@ class Sample {
 
   static bool starts_like_number(Cell cell) { return cell.find_first_of("0123456789+-.") == 0; }
 
+  /// Whether a later row of data, and so no second header, has the same text in this column.
   bool recurs(std::size_t top, std::size_t column) const {
     return std::ranges::any_of(std::span(rows_).subspan(top + 1), [&](const Row& row) {
-      return has_value(row, column) && row[column] == rows_[top][column] && std::ranges::any_of(row, is_number);
+      return is_full(row) && !row[column].empty() && row[column] == rows_[top][column] && first_numeric_ < width_ &&
+             is_number(row[first_numeric_]);
     });
   }
 
@@ -162,7 +165,7 @@ class Sample {
 
   bool is_header(std::size_t top) const {
     const Row& row = rows_[top];
-    if (std::ranges::count(numeric_, true) == 0) return true;
+    if (first_numeric_ == width_) return true;
     const Contents found = contents_of(top);
     if (found.are_names()) return true;
     if (found.text_column) {
@@ -182,6 +185,7 @@ class Sample {
   std::vector<Row> rows_;
   std::size_t width_ = 0;      ///< Of most rows.
   std::vector<bool> numeric_;  ///< Per column, whether the later rows have numbers in it.
+  std::size_t first_numeric_ = 0;
 };
 
 /// By its exact name, else by its name in any letter case, else by its number.
@@ -201,17 +205,17 @@ std::size_t find_column(const Document& document, const Layout& layout, std::str
     return first - names.begin();
   }
   std::size_t number = 0;
-  const char* const end = wanted.data() + wanted.size();
-  if (std::from_chars(wanted.data(), end, number).ptr == end && number >= 1 && number <= names.size())
-    return number - 1;
+  const char* const stop = std::from_chars(wanted.data(), wanted.data() + wanted.size(), number).ptr;
+  if (stop == wanted.data() + wanted.size() && number >= 1 && number <= names.size()) return number - 1;
 
   if (!layout.has_header) {
     document.fail("it has no header, so no column {}. Give a number from 1 to {}.", excerpt(wanted), names.size());
   }
   constexpr std::size_t kMostListed = 30;
   std::string listed;
-  for (std::size_t i = 0; i < std::min(names.size(), kMostListed); ++i)
+  for (std::size_t i = 0; i < std::min(names.size(), kMostListed); ++i) {
     listed += (i > 0 ? ", " : "") + excerpt(names[i]);
+  }
   document.fail("it has no column {}. Its {} columns are {}{}.", excerpt(wanted), names.size(), listed,
                 names.size() > kMostListed ? " and more" : "");
 }

@@ -56,7 +56,7 @@ class Rows {
           at_ = start;
           row.push_back(cell(row.size()));
         }
-      } while (at_ != end_ && *at_++ == delimiter_);
+      } while (row_goes_on());
       while (!row.empty() && row.back().empty()) row.pop_back();
     }
     return !row.empty();
@@ -67,6 +67,11 @@ class Rows {
   Cell plain_cell();
   Cell quoted_cell(std::size_t column);
   void skip_spaces();
+  /// Moves past the delimiter or line end after a cell.
+  bool row_goes_on() {
+    if (at_ == end_) return false;
+    return *at_++ == delimiter_;
+  }
   bool at_cell_end() const { return at_ == end_ || ends_cell_[static_cast<uint8_t>(*at_)]; }
 
   const Document& document_;

@@ -90,8 +90,9 @@ TEST_CASE("a checkpoint of version 1 still resumes") {
   CHECK(values == CheckpointValues{{"epoch", 2}});
   CHECK(run.schedule.steps() == 6);
   CHECK(random_state() == RandomState{7, 12});
-  run.train(1);
-  CHECK(close(run.net.state_dict().at("2.bias"), {-0.09154259, -0.2405089}, 1e-4));
+  nn::cross_entropy(run.net(eye(3, here())), make({0, 1, 1})).backward();
+  run.optimizer.step();
+  CHECK(close(run.net.state_dict().at("2.bias"), {-0.1137852, -0.2185439}, 1e-5));  // PyTorch's, from the same state.
 }
 
 }  // namespace

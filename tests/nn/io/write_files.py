@@ -1,4 +1,4 @@
-"""Writes the files that weights.cpp reads, with numpy, torch and safetensors. Run it after a change, and commit them."""
+"""Writes the files that weights.cpp reads, with numpy, torch and safetensors. Commit them after a run."""
 
 from pathlib import Path
 

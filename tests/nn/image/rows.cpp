@@ -216,16 +216,18 @@ TEST_CASE("conv2d is right when its weight or its images are cut into pieces") {
   const int threads = get_num_threads();
   for (const int count : {1, 5}) {
     set_num_threads(count);
-    check_convolution({1, 83, 3, 3}, {150, 83, 3, 3}, {.padding = 1});                // Channels and lanes.
-    check_convolution({1, 83, 4, 3}, {83, 83, 3, 3}, {.stride = 2, .padding = 1});    // The same in each phase.
-    check_convolution({1, 1400, 2, 2}, {6, 700, 1, 1}, {.groups = 2});                // Channels within groups.
-    check_convolution({2, 128, 3, 3}, {5, 128, 1, 1}, {});                            // Pixels 512 bytes apart.
-    check_convolution({2, 210, 4, 4}, {140, 3, 2, 2}, {.groups = 70});                // Groups.
-    check_convolution({2, 300, 5, 5}, {300, 1, 3, 3}, {.stride = 2, .groups = 300});  // Depthwise lanes.
-    check_convolution({7, 2, 15, 14}, {3, 2, 3, 3}, {.padding = 1});                  // Images.
-    check_convolution({2, 2, 45, 40}, {3, 2, 3, 2}, {.padding = 1});                  // Rows.
-    check_convolution({1, 2, 3, 2500}, {3, 2, 2, 3}, {.dilation = {1, 600}});         // Columns.
-    check_convolution({1, 2, 1, 720}, {2, 2, 1, 700}, {});  // More taps than a block has rows.
+    check_convolution({1, 83, 3, 3}, {150, 83, 3, 3}, {.padding = 1});                  // Channels and lanes.
+    check_convolution({1, 83, 4, 3}, {83, 83, 3, 3}, {.stride = 2, .padding = 1});      // The same in each phase.
+    check_convolution({1, 1400, 2, 2}, {6, 700, 1, 1}, {.groups = 2});                  // Channels within groups.
+    check_convolution({2, 128, 3, 3}, {5, 128, 1, 1}, {});                              // Pixels 512 bytes apart.
+    check_convolution({2, 210, 4, 4}, {140, 3, 2, 2}, {.groups = 70});                  // Groups.
+    check_convolution({2, 150, 9, 13}, {150, 1, 3, 3}, {.padding = 1, .groups = 150});  // Depthwise.
+    check_convolution({2, 166, 5, 4}, {4, 83, 3, 2}, {.dilation = 2, .groups = 2});     // Few outputs.
+    check_convolution({1, 40, 3, 4}, {3, 40, 1, 1}, {.padding = 1});
+    check_convolution({7, 2, 15, 14}, {3, 2, 3, 3}, {.padding = 1});           // Images.
+    check_convolution({2, 2, 45, 40}, {3, 2, 3, 2}, {.padding = 1});           // Rows.
+    check_convolution({1, 2, 3, 2500}, {3, 2, 2, 3}, {.dilation = {1, 600}});  // Columns.
+    check_convolution({1, 2, 1, 720}, {2, 2, 1, 700}, {});                     // More taps than a block has rows.
   }
   set_num_threads(threads);
 }

@@ -100,13 +100,22 @@ class Normaliser {
     for_pieces(
         lines,
         [=](int part, int64_t at, int64_t count) REEL_LAMBDA {
-          for_vectors<T>(channels, [&](int64_t c, int64_t lanes) REEL_LAMBDA {
-            const V centre = V::load(mean + c, lanes);
-            V plain = 0, product = 0;
-            for (int64_t p = 0; p < count; ++p) add(at + p * channels + c, lanes, centre, plain, product);
+          const auto columns = [&]<int kVectors>(int64_t c, int64_t lanes) REEL_LAMBDA {
+            V plain[kVectors] = {}, product[kVectors] = {};
+            for (int64_t p = 0; p < count; ++p) {
+              REEL_UNROLL
+              for (int v = 0; v < kVectors; ++v) {
+                const int64_t first = c + v * V::kWidth;
+                add(at + p * channels + first, lanes, V::load(mean + first, lanes), plain[v], product[v]);
+              }
+            }
             widen_into(sums + 2 * part * stride + c, plain);
             widen_into(sums + (2 * part + 1) * stride + c, product);
-          });
+          };
+          int64_t c = 0;
+          for (; c + 4 * V::kWidth <= channels; c += 4 * V::kWidth) columns.template operator()<4>(c, V::kWidth);
+          for_vectors<T>(channels - c,
+                         [&](int64_t i, int64_t lanes) REEL_LAMBDA { columns.template operator()<1>(c + i, lanes); });
         },
         [=](int part, int64_t at, int64_t count, int64_t c) REEL_LAMBDA {
           V plain = 0, product = 0;
@@ -120,11 +129,13 @@ class Normaliser {
     }
   }
 
-  static REEL_INLINE void widen_into(double* totals, V addend) {
-    T lanes[V::kWidth];
-    addend.store(lanes);
+  template <int kVectors>
+  static REEL_INLINE void widen_into(double* totals, const V (&addends)[kVectors]) {
+    T lanes[kVectors * V::kWidth];
+    REEL_UNROLL
+    for (int v = 0; v < kVectors; ++v) addends[v].store(lanes + v * V::kWidth);
 #pragma omp simd
-    for (int i = 0; i < V::kWidth; ++i) totals[i] += lanes[i];
+    for (int i = 0; i < kVectors * V::kWidth; ++i) totals[i] += lanes[i];
   }
 
   void centre_on_sample() const {

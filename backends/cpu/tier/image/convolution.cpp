@@ -1,13 +1,14 @@
-// The three passes of a convolution, as products over staged boxes: see stencil.hpp.
+// The three passes of a convolution, as products over staged boxes: see stage.hpp.
 
-#include "stencil.hpp"
+#include "depthwise.hpp"
+#include "stage.hpp"
 
 namespace reel::cpu::REEL_TIER {
 namespace {
 
 // A block of the weight and a box of the source share the L2 cache.
 constexpr int64_t kBlockDepth = 640, kBlockBytes = 300 << 10, kBoxBytes = 128 << 10, kBoxPixels = 1024;
-/// Narrow groups, and depthwise lanes, are taken together up to this many bytes of each pixel.
+/// Narrow groups are taken together up to this many bytes of each pixel.
 constexpr int64_t kReadBytes = 512;
 
 StencilAxis forward_axis(const Slide& s) {
@@ -41,9 +42,8 @@ StencilAxis phase_axis(const Slide& s, int64_t phase) {
 Stencil stencil_of(const ConvolutionCall& call, const StencilAxis& rows, const StencilAxis& columns, bool transposed) {
   const int64_t batch = call.windows.batch, kernel = rows.kernel * columns.kernel;
   const int64_t in = call.x_channels, out = call.y_channels;
-  if (in == 1 && out == 1) return {batch, rows, columns, 1, call.groups, 1, true, kernel, kernel};
-  if (transposed) return {batch, rows, columns, call.groups, in, out, false, kernel, in * kernel};
-  return {batch, rows, columns, call.groups, out, in, false, in * kernel, kernel};
+  if (transposed) return {batch, rows, columns, call.groups, in, out, kernel, in * kernel};
+  return {batch, rows, columns, call.groups, out, in, in * kernel, kernel};
 }
 
 Stencil forward_stencil(const ConvolutionCall& call) {
@@ -66,7 +66,7 @@ struct Plan {
   Plan(const Stencil& stencil, bool splits_channels) : s(stencil) {
     const int64_t taps = larger(1, s.taps()), pixels = s.pixels();
     largest.channels = even_piece(s.channels, kBlockDepth / taps, 16);
-    const int64_t room = (s.depthwise ? kReadBytes : kBlockBytes / (largest.channels * taps)) / kSize;
+    const int64_t room = kBlockBytes / (largest.channels * taps * kSize);
     largest.lanes = even_piece(s.lanes, larger(room, kPanel), kPanel);
     const bool whole = largest.channels == s.channels && largest.lanes == s.lanes;
     const int64_t groups = smaller(room / round_up(s.lanes, kWidth), kReadBytes / kSize / s.channels);
@@ -76,10 +76,10 @@ struct Plan {
     blocks = ceil_div(s.groups, largest.groups) * lane_blocks * channel_blocks;
 
     const int64_t copies = smaller(s.rows.stride * s.columns.stride, taps);
-    const int64_t fitting = kBoxBytes / (Stage<T>::pitch_of(s, largest) * kSize * copies);
+    const int64_t fitting = kBoxBytes / (Stage<T>::pitch_of(largest) * kSize * copies);
     box_pixels = smaller(pixels, larger(64, smaller(fitting, kBoxPixels)));
 
-    const int64_t per_pixel = s.groups * round_up(s.lanes, kWidth) * (1 + s.channels * taps / (s.depthwise ? 2 : 8));
+    const int64_t per_pixel = s.groups * round_up(s.lanes, kWidth) * (1 + s.channels * taps / 8);
     parts = parts_for((pixels + 16) * per_pixel, pixels * blocks);
     // Many pixels are split as elementwise ops split them. Few are split only as far as balance needs, since each
     // share pays for its own pass over the weight.
@@ -150,16 +150,11 @@ REEL_INLINE void for_panels(const Stencil& s, const Block& block, Visit visit) {
     for (int64_t j = 0; j < block.lanes; j += kPanelWidth<T>) {
       const int64_t width = smaller(kPanelWidth<T>, block.lanes - j), padded = round_up(width, Vec<T>::kWidth);
       const int64_t first = (block.group + g) * s.lanes, lane = block.lane + j;
-      visit(Panel{width, padded, first + lane, packed, s.depthwise ? j : g * block.channels,
+      visit(Panel{width, padded, first + lane, packed, g * block.channels,
                   first * s.channels * s.kernel() + lane * s.lane_stride + block.channel * s.channel_stride});
       packed += padded;
     }
   }
-}
-
-template <class T>
-void run_strip(const Stencil& s, const Strip<T>& work, int64_t rows) {
-  s.depthwise ? strip<T, Addressing::by_lane>(work, rows) : strip<T, Addressing::listed>(work, rows);
 }
 
 /// result (pixel, lane) = source (pixel, tap and channel) weight (tap and channel, lane).
@@ -186,20 +181,19 @@ class ImageWorker {
         const bool adds = block.channel > 0;
         T* out = first + panel.lane;
         const T* addend = adds ? out : (bias ? bias + panel.lane : nullptr);
-        run_strip<T>(s_,
-                     {depth,
-                      panel.width,
-                      {stage_.values + panel.staged, 0, 0},
-                      packed_ + panel.packed * depth,
-                      panel.padded,
-                      out,
-                      0,
-                      addend,
-                      adds ? 1 : 0,
-                      stage_.pixel_offsets,
-                      stage_.tap_offsets,
-                      stage_.result_offsets},
-                     box.pixels());
+        strip<T, Addressing::listed>({depth,
+                                      panel.width,
+                                      {stage_.values + panel.staged, 0, 0},
+                                      packed_ + panel.packed * depth,
+                                      panel.padded,
+                                      out,
+                                      0,
+                                      addend,
+                                      adds ? 1 : 0,
+                                      stage_.pixel_offsets,
+                                      stage_.tap_offsets,
+                                      stage_.result_offsets},
+                                     box.pixels());
       });
     });
   }
@@ -211,23 +205,14 @@ class ImageWorker {
   void list_packed_rows(int64_t channels) {
     if (channels == listed_channels_) return;
     listed_channels_ = channels;
-    const StencilAxis &rows = s_.rows, &columns = s_.columns;
-    const int64_t kernel = s_.kernel();
-    for (int64_t i = 0; i < channels * kernel; ++i) packed_rows_[i] = -1;
-    for (int64_t y = 0, row = 0; y < rows.taps; ++y) {
-      for (int64_t x = 0; x < columns.taps; ++x) {
-        const int64_t tap =
-            (rows.first_tap + y * rows.tap_step) * columns.kernel + columns.first_tap + x * columns.tap_step;
-        for (int64_t c = 0; c < channels; ++c) packed_rows_[c * kernel + tap] = row++;
-      }
-    }
+    for (int64_t i = 0; i < channels * s_.kernel(); ++i) packed_rows_[i] = -1;
+    s_.for_taps(channels, [&](int64_t row, int64_t element) { packed_rows_[element] = row; });
   }
 
   void pack(const T* weight, int64_t channels, const Panel& panel) const {
     if (s_.taps() == 0) return;
     const int64_t lane_stride = s_.lane_stride, padded = panel.padded;
-    // A lane's elements are adjacent over all channels, or in a transposed convolution over one channel's taps.
-    const int64_t runs = lane_stride > s_.channel_stride ? 1 : channels, length = channels * s_.kernel() / runs;
+    const int64_t runs = s_.weight_runs(channels), length = channels * s_.kernel() / runs;
     T* packed = packed_ + panel.packed * s_.taps() * channels;
     for (int64_t run = 0; run < runs; ++run) {
       for (int64_t j = 0; j < panel.width; j += V::kWidth) {
@@ -262,6 +247,10 @@ class ImageWorker {
 
 template <class T>
 Status write_image(const Stencil& s, const void* source, const ConvolutionCall& call, void* result) {
+  if (s.lanes == 1 && s.channels == 1) {
+    return Depthwise<T>(s, static_cast<const T*>(source))
+        .write_image(s, static_cast<const T*>(call.weight), static_cast<const T*>(call.bias), static_cast<T*>(result));
+  }
   const Plan<T> plan(s, false);
   T* unused = nullptr;
   return plan.template run_tasks<ImageWorker<T>>(0, unused, [&](ImageWorker<T>& worker, int64_t index, int share) {
@@ -286,46 +275,50 @@ class WeightWorker {
 
   /// Writes the block's part of `weight` and, if it has the first channels, of `bias`.
   void run(const Block& block, int share, const T* x, const T* y, T* weight, T* bias) {
-    const int64_t taps = s_.taps(), rows = taps * block.channels, stride = plan_.packed_width();
-    for (int64_t t = 0; t < taps; ++t) {
-      for (int64_t c = 0; c < block.channels; ++c) sum_rows_[t * block.channels + c] = (c * taps + t) * stride;
-    }
+    const int64_t rows = s_.taps() * block.channels, stride = plan_.packed_width();
+    s_.for_taps(block.channels, [&](int64_t row, int64_t element) { sum_rows_[row] = element * stride; });
     bool adds = false;
     plan_.for_boxes(share, [&](const Box& box, int64_t pixel) {
       stage_.load(x, block, box);
       for_panels<T>(s_, block, [&](const Panel& panel) {
         const Operand<T> b = whole_vectors(y + pixel * s_.groups * s_.lanes + panel.lane, box.pixels(), panel, rows);
         T* out = sums_ + panel.packed;
-        run_strip<T>(s_,
-                     {box.pixels(),
-                      panel.padded,
-                      {stage_.values + panel.staged, 0, 0},
-                      b.data,
-                      b.row_stride,
-                      out,
-                      0,
-                      adds ? out : nullptr,
-                      1,
-                      stage_.tap_offsets,
-                      stage_.pixel_offsets,
-                      sum_rows_},
-                     rows);
+        strip<T, Addressing::listed>({box.pixels(),
+                                      panel.padded,
+                                      {stage_.values + panel.staged, 0, 0},
+                                      b.data,
+                                      b.row_stride,
+                                      out,
+                                      0,
+                                      adds ? out : nullptr,
+                                      1,
+                                      stage_.tap_offsets,
+                                      stage_.pixel_offsets,
+                                      sum_rows_},
+                                     rows);
         if (bias && block.channel == 0) sum_columns(b, box.pixels(), panel.width, bias + panel.lane, adds);
       });
       adds = true;
     });
-    for_panels<T>(s_, block, [&](const Panel& panel) {
-      for (int64_t j = 0; j < panel.width; j += V::kWidth) {
-        for_vectors<T>(rows, [&](int64_t i, int64_t count) REEL_LAMBDA {
-          transpose_block(sums_ + i * stride + panel.packed + j, stride, count, smaller(V::kWidth, panel.width - j),
-                          weight + panel.weight + j * s_.lane_stride + i, s_.lane_stride, count);
-        });
-      }
-    });
+    for_panels<T>(s_, block, [&](const Panel& panel) { unpack(weight + panel.weight, block.channels, panel); });
   }
 
  private:
   using V = Vec<T>;
+
+  void unpack(T* weight, int64_t channels, const Panel& panel) const {
+    const int64_t runs = s_.weight_runs(channels), length = channels * s_.kernel() / runs,
+                  stride = plan_.packed_width();
+    for (int64_t run = 0; run < runs; ++run) {
+      for (int64_t j = 0; j < panel.width; j += V::kWidth) {
+        for_vectors<T>(length, [&](int64_t i, int64_t count) REEL_LAMBDA {
+          transpose_block(sums_ + (run * length + i) * stride + panel.packed + j, stride, count,
+                          smaller(V::kWidth, panel.width - j),
+                          weight + run * s_.channel_stride + j * s_.lane_stride + i, s_.lane_stride, count);
+        });
+      }
+    }
+  }
 
   /// A panel of y, where it lies if it is dense or is read only a few times.
   Operand<T> whole_vectors(const T* y, int64_t pixels, const Panel& panel, int64_t rows) const {
@@ -338,20 +331,6 @@ class WeightWorker {
     return {packed_, padded, 1};
   }
 
-  static void sum_columns(Operand<T> b, int64_t pixels, int64_t width, T* totals, bool adds) {
-    for_vectors<T>(width, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
-      V sums[4] = {};
-      int64_t p = 0;
-      for (; p + 4 <= pixels; p += 4) {
-        REEL_UNROLL
-        for (int i = 0; i < 4; ++i) sums[i] = sums[i] + V::load(b.from(p + i, j).data);
-      }
-      for (; p < pixels; ++p) sums[0] = sums[0] + V::load(b.from(p, j).data);
-      const V total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-      (adds ? total + V::load(totals + j, lanes) : total).store(totals + j, lanes);
-    });
-  }
-
   const Plan<T>& plan_;
   const Stencil& s_;
   Stage<T> stage_;
@@ -360,24 +339,10 @@ class WeightWorker {
   T* packed_;
 };
 
-/// Adds `others` arrays, `stride` apart, in their order.
 template <class T>
-void add_shares(T* totals, int64_t count, const T* first, int64_t stride, int others) {
-  using V = Vec<T>;
-  parallel_for(count, parts_for(count * others), [&](int64_t begin, int64_t end, int /*part*/) {
-    for_vectors<T>(end - begin, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
-      V total = V::load(totals + begin + i, lanes);
-      for (int other = 0; other < others; ++other) total = total + V::load(first + other * stride + begin + i, lanes);
-      total.store(totals + begin + i, lanes);
-    });
-  });
-}
-
-template <class T>
-Status write_weight(const ConvolutionCall& call) {
-  const Stencil s = forward_stencil(call);
+Status write_weight(const Stencil& s, const T* source, const T* other, T* weight, T* bias) {
+  if (s.lanes == 1 && s.channels == 1) return Depthwise<T>(s, source).write_weight(other, weight, bias);
   const Plan<T> plan(s, true);
-  T *weight = static_cast<T*>(call.weight), *bias = static_cast<T*>(call.bias);
   // Each share but the first has a weight and a bias of its own.
   const int64_t lanes = s.groups * s.lanes, count = lanes * s.channels * s.taps(), stride = round_up(count + lanes, 16);
   const int others = plan.shares - 1;
@@ -385,14 +350,35 @@ Status write_weight(const ConvolutionCall& call) {
   const Status status = plan.template run_tasks<WeightWorker<T>>(
       others * stride, copies, [&](WeightWorker<T>& worker, int64_t index, int share) {
         T* own = share == 0 ? weight : copies + (share - 1) * stride;
-        worker.run(plan.block_at(index, index % plan.channel_blocks * plan.largest.channels), share,
-                   static_cast<const T*>(call.x), static_cast<const T*>(call.y), own,
+        worker.run(plan.block_at(index, index % plan.channel_blocks * plan.largest.channels), share, source, other, own,
                    bias && share > 0 ? own + count : bias);
       });
   if (status != Status::ok || others == 0) return status;
   add_shares(weight, count, copies, stride, others);
   if (bias) add_shares(bias, lanes, copies + count, stride, others);
   return Status::ok;
+}
+
+template <class T>
+Status write_weight(const ConvolutionCall& call) {
+  const Slide &rows = call.windows.rows, &columns = call.windows.columns;
+  const T *x = static_cast<const T*>(call.x), *y = static_cast<const T*>(call.y);
+  T *weight = static_cast<T*>(call.weight), *bias = static_cast<T*>(call.bias);
+  const Stencil forward = forward_stencil(call);
+  const auto cost = [](const Stencil& s) {
+    return static_cast<double>(s.pixels()) * static_cast<double>(s.channels * round_up(s.lanes, Vec<T>::kWidth));
+  };
+  // Without a stride x and y can swap roles, which fills the vectors when y has few channels.
+  if (rows.stride == 1 && columns.stride == 1) {
+    const Stencil swapped = stencil_of(call, phase_axis(rows, 0), phase_axis(columns, 0), true);
+    if (1.5 * cost(swapped) < cost(forward)) {
+      const ReduceCall bias_sums{
+          ReduceOp::sum, call.dtype, {1, forward.pixels(), call.groups * call.y_channels}, y, bias};
+      const Status status = bias ? reduce(bias_sums) : Status::ok;
+      return status == Status::ok ? write_weight<T>(swapped, y, x, weight, nullptr) : status;
+    }
+  }
+  return write_weight(forward, x, y, weight, bias);
 }
 
 }  // namespace

@@ -88,12 +88,18 @@ struct Pooler {
     const Reach down = rows.reaches[y];
     for (int64_t x = 0; x < columns.written; ++x, to += channels) {
       const T divisor = kRule == Pooling::average && !kAdjoint ? rows.factors[y] * columns.factors[x] : 1;
-      pixel<kVectors>(down, Reach(columns.reaches[x]), divisor, from, to, lanes);
+      const Reach across = columns.reaches[x];
+      if (kAdjoint && down.count == 1 && across.count == 1) {
+        // Where windows do not overlap, constant counts remove both loops.
+        pixel<kVectors>({down.first, 1, down.offset}, {across.first, 1, across.offset}, divisor, from, to, lanes);
+      } else {
+        pixel<kVectors>(down, across, divisor, from, to, lanes);
+      }
     }
   }
 
-  /// It takes a copy, whose fields the stores cannot be suspected of changing.
-  static void run_rows(const Pooler self, int64_t begin, int64_t end) {
+  static void run_rows(const Pooler& shared, int64_t begin, int64_t end) {
+    const Pooler self = shared;  // A local's fields stay in registers, since no store can change them.
     const int64_t channels = self.channels, height = self.rows.written;
     for (int64_t row = begin, image = begin / height, y = begin % height; row < end; ++row) {
       const int64_t from = image * self.rows.read * self.columns.read * channels,

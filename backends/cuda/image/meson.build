@@ -1,1 +1,1 @@
-cuda_sources += files()
+cuda_sources += files('batch_norm.cu', 'convolution.cu', 'pooling.cu')

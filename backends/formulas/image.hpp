@@ -57,10 +57,15 @@ struct ChannelMap {
   T slope, shift, scale;
 };
 
+template <class T>
+REEL_INLINE T entry_or(const void* values, int64_t c, T absent) {
+  return values ? static_cast<const T*>(values)[c] : absent;
+}
+
 /// Writes a channel's statistics. When training, its `mean` comes in as the centre of the sums.
 template <class T>
 REEL_INLINE ChannelMap<T> channel_forward(const backend::BatchNormCall& call, int64_t c, ChannelSums sums) {
-  const auto at = [c](auto* values) -> T& { return static_cast<T*>(const_cast<void*>(values))[c]; };
+  const auto at = [c](void* values) -> T& { return static_cast<T*>(values)[c]; };
   const auto count = static_cast<double>(call.lines.outer * call.lines.inner);
   const double drift = sums.plain / count, spread = sums.product / count - drift * drift;
   const double mean = call.training ? at(call.mean) + drift : at(call.running_mean);
@@ -70,10 +75,10 @@ REEL_INLINE ChannelMap<T> channel_forward(const backend::BatchNormCall& call, in
     at(call.running_mean) = static_cast<T>(keep * at(call.running_mean) + call.momentum * mean);
     at(call.running_var) = static_cast<T>(keep * at(call.running_var) + call.momentum * unbiased);
   }
-  const double inverse = 1 / std::sqrt(variance + call.eps), slope = inverse * (call.weight ? at(call.weight) : 1);
+  const double inverse = 1 / std::sqrt(variance + call.eps), slope = inverse * entry_or<T>(call.weight, c, 1);
   at(call.mean) = static_cast<T>(mean);
   at(call.inverse_deviation) = static_cast<T>(inverse);
-  return {static_cast<T>(slope), call.bias ? at(call.bias) : 0, 0};
+  return {static_cast<T>(slope), entry_or<T>(call.bias, c, 0), 0};
 }
 
 /// Writes the gradients of a channel's weight and bias.
@@ -81,7 +86,7 @@ template <class T>
 REEL_INLINE ChannelMap<T> channel_backward(const backend::BatchNormCall& call, int64_t c, ChannelSums sums) {
   const auto count = static_cast<double>(call.lines.outer * call.lines.inner);
   const double inverse = static_cast<const T*>(call.inverse_deviation)[c];
-  const double scale = inverse * (call.weight ? static_cast<const T*>(call.weight)[c] : 1);
+  const double scale = inverse * entry_or<T>(call.weight, c, 1);
   static_cast<T*>(call.weight_grad)[c] = static_cast<T>(sums.product * inverse);
   static_cast<T*>(call.bias_grad)[c] = static_cast<T>(sums.plain);
   return {static_cast<T>(-scale * inverse * inverse * sums.product / count),

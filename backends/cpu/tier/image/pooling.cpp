@@ -131,8 +131,8 @@ struct Pooler {
     if (!has_memory) return Status::out_of_memory;
     self.rows.fill(w.rows, call, kAdjoint);
     self.columns.fill(w.columns, call, kAdjoint);
-    const int64_t reads =
-        larger(w.rows.input, w.rows.output * w.rows.size) * larger(w.columns.input, w.columns.output * w.columns.size);
+    const auto read = [](const Slide& s) { return larger(s.input, s.output * smaller(s.size, s.input)); };
+    const int64_t reads = read(w.rows) * read(w.columns);
     const int64_t rows = w.batch * self.rows.written;
     parallel_for(rows, parts_for(2 * w.batch * reads * round_up(call.channels, V::kWidth), rows),
                  [&](int64_t begin, int64_t end, int /*part*/) { run_rows(self, begin, end); });

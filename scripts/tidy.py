@@ -15,12 +15,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 Flags = tuple[str, ...]
+CLANG_FLAGS = (
+    "-Wno-unknown-warning-option",
+    "-fno-relaxed-template-template-args",  # Clang 19 cannot parse xtensor 0.24 without it.
+    "-Wno-deprecated",  # That flag is, and so are parts of GCC 12's own std::stable_sort.
+)
 # What a file may need that the build has not found.
-OPTIONAL_HEADERS = re.compile(r"#include <(torch/|ATen/|cuda|cublas|cub/|mpi\.h)")
+OPTIONAL_HEADERS = re.compile(r"#include <(torch/|ATen/|mpi\.h)")
 
 
 def flags_for_clang(command: str, build: Path) -> Flags:
-    """Those that bear on parsing, less the build's include folders, which differ from target to target."""
+    """Those that bear on parsing, less the include folders within the build, which differ from target to target."""
     flags = []
     words = iter(shlex.split(command))
     for word in words:
@@ -34,7 +39,7 @@ def flags_for_clang(command: str, build: Path) -> Flags:
             ("-D", "-U", "-std=", "-isystem", "-m", "-fopenmp", "-fno-exceptions", "-Wall", "-Wextra", "-Wno-")
         ):
             flags.append(word)
-    return (*flags, "-Wno-unknown-warning-option")
+    return (*flags, f"-I{build}", *CLANG_FLAGS)
 
 
 def read_commands(build: Path) -> dict[Path, Flags]:
@@ -52,12 +57,15 @@ def group_files(files: list[Path], commands: dict[Path, Flags]) -> dict[Flags, l
         for file in files
         for name in re.findall(r'#include "(.*)"', file.read_text(encoding="utf-8"))
     }
+    # The tests compile each .cu file as host C++, by way of a generated file.
+    emulation = next(flags for file, flags in commands.items() if file.name.endswith("_cu.cpp"))
+    commands = commands | {file: emulation for file in files if file.suffix == ".cu"}
     for file in files:
         if file in commands:
             groups[commands[file]].append(file)
-        elif file in included:
+        elif file in included or file.is_relative_to(Path("tests/backends/cuda/emulation/include").resolve()):
             continue
-        elif file.suffix in (".cu", ".cuh") or OPTIONAL_HEADERS.search(file.read_text(encoding="utf-8")):
+        elif OPTIONAL_HEADERS.search(file.read_text(encoding="utf-8")):
             print(f"clang-tidy skips {file}, which this build does not compile")
         else:
             neighbour = max(commands, key=lambda other: len(os.path.commonpath([file, other])))

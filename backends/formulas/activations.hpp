@@ -2,8 +2,6 @@
 
 // Activations. Each keeps NaN, and takes its limit at both infinities, as does its derivative.
 
-#include <cfloat>
-
 #include "formula.hpp"
 
 namespace reel::formula {
@@ -30,9 +28,21 @@ REEL_INLINE V logistic(V x) {
   }
 }
 
+/// log(1 + exp(-|x|)), the part of softplus that is not straight.
+template <class V>
+REEL_INLINE V softplus_tail(V x) {
+  const V u = exp(-abs(x));
+  if constexpr (SinglePrecision<V>) {
+    const V s = u / (2 + u), z = s * s;  // log(1 + u) is 2 atanh(s), and s is at most 1/3.
+    return s * fma(fma(fma(fma(fma(fma(2. / 13, z, 2. / 11), z, 2. / 9), z, 2. / 7), z, 2. / 5), z, 2. / 3), z, 2);
+  } else {
+    return log1p(u);
+  }
+}
+
 struct Softplus {
   static constexpr Traits traits{"softplus", 1, {kA}, Domain::floats, 8};
-  REEL_FORMULA value(V x) { return select(x > 0, x, 0) + log1p(exp(-abs(x))); }
+  REEL_FORMULA value(V x) { return select(x > 0, x, 0) + softplus_tail(x); }
   REEL_FORMULA grad_a(V g, V x) { return g * logistic(x); }
 };
 
@@ -51,7 +61,7 @@ struct Gelu {
   static constexpr double kPeakDensity = 0.3989422804014327;
   REEL_FORMULA bell(V x) { return exp(-0.5 * x * x); }
   REEL_FORMULA normal_cdf(V x, V bell_of_x) {
-    if constexpr (requires { requires V::kSmallestNormal == FLT_MIN; }) {
+    if constexpr (SinglePrecision<V>) {
       // In f32 the tail is the bell times a minimax polynomial, good to 1.5e-7. The derivative needs the bell anyway.
       const V t = 1 / fma(abs(x), 0.3, 1);
       const V high = fma(fma(fma(0.0356747702, t, -0.157203058), t, 0.206353449), t, -0.0536835766);

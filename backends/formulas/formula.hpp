@@ -4,6 +4,7 @@
 // a Tensor when the graph of a gradient is wanted. Every V has arithmetic and comparisons, also with plain numbers,
 // `&` and `|` on comparisons, `select`, and the maths functions that scalar.hpp lists.
 
+#include <cfloat>
 #include <cstdint>
 
 #include "../dtype.hpp"
@@ -41,6 +42,10 @@ struct Traits {
   Domain domain = Domain::floats;
   int cost = 1;  ///< Time per element, in additions. It decides when threads pay.
 };
+
+/// Whether V holds f32 in a kernel, where a short polynomial can replace a general function.
+template <class V>
+concept SinglePrecision = V::kSmallestNormal == FLT_MIN;
 
 inline constexpr double kInfinity = __builtin_huge_val();
 

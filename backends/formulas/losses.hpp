@@ -13,7 +13,7 @@ struct BinaryLogitLoss {
   static constexpr Traits traits{
       "binary_cross_entropy_with_logits", 3, {kA | kB | kC, kA | kC, kA | kB}, Domain::floats, 8};
   REEL_FORMULA value(V x, V z, V q) {
-    const V tail = log1p(exp(-abs(x)));
+    const V tail = softplus_tail(x);
     return scaled(1 - z, select(x > 0, x, 0) + tail) + scaled(q * z, select(x > 0, 0, -x) + tail);
   }
   REEL_FORMULA grad_a(V g, V x, V z, V q) {

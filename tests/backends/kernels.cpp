@@ -80,6 +80,7 @@ TEST_CASE("single precision functions are within a few roundings everywhere") {
   check([](auto& x) { return pow(x, x / 2); }, 0, 45, 2e-7);
   check([](auto& x) { return pow(x, 5); }, -9, 9, 2e-7);
   check([](auto& x) { return nn::gelu(x); }, -3, 10, 1e-6);
+  check([](auto& x) { return nn::softplus(x); }, -80, 20, 4e-7);
   CHECK(equal(pow(2, arange(20, here(DType::f32))), pow(2, arange(20, {DType::f64}))));
 }
 

@@ -196,6 +196,14 @@ void check_current_row() {
   if (row.large > 0) check_threads(row);
 }
 
+/// The first field after a brace: a literal, or a constant of the same file.
+std::string name_after(const std::string& source, std::size_t brace) {
+  const auto first = source.find_first_not_of(" \n", brace + 1);
+  const std::string word = source.substr(first, source.find(',', first) - first);
+  const auto start = source.find('"', word[0] == '"' ? first : source.find(word + " =")) + 1;
+  return source.substr(start, source.find('"', start) - start);
+}
+
 /// The names in the library's op descriptors and formulas.
 std::set<std::string> declared_ops() {
   std::set<std::string> names;
@@ -205,11 +213,12 @@ std::set<std::string> declared_ops() {
       const std::string source = (std::ostringstream() << std::ifstream(entry.path()).rdbuf()).str();
       for (const char* marker : {"constexpr tape::Op ", "constexpr Op ", "constexpr Traits "}) {
         for (auto at = source.find(marker); at != std::string::npos; at = source.find(marker, at + 1)) {
-          // The name is a literal, or a constant of the same file.
-          const auto first = source.find_first_not_of(" \n", source.find('{', at) + 1);
-          const std::string word = source.substr(first, source.find(',', first) - first);
-          const auto start = source.find('"', word[0] == '"' ? first : source.find(word + " =")) + 1;
-          names.insert(source.substr(start, source.find('"', start) - start));
+          auto open = source.find('{', at);
+          if (source.find("[]", at) > open) names.insert(name_after(source, open));
+          // In an array of descriptors, each further brace opens one.
+          while (source.find("[]", at) < open && (open = source.find('{', open + 1)) < source.find(';', at)) {
+            names.insert(name_after(source, open));
+          }
         }
       }
     }

@@ -85,8 +85,10 @@ class GroupLoss {
   }
   REEL_INLINE T* rests() const { return tops_ + call_.lines.outer * call_.lines.inner; }
 
-  REEL_INLINE Summary<V> summarise_and_cache(const T* x) const {
-    const Summary<V> line = summarise(group_, x);
+  REEL_INLINE Summary<V> summarise_and_cache(const T* x, const T* target = nullptr) const {
+    const Summary<V> line = summarise(group_, x, [&](auto at, V) REEL_LAMBDA {
+      if (target) group_.fetch_next(target, at);
+    });
     group_.store_positions(tops_, line.top);
     group_.store_positions(rests(), line.rest);
     return line;
@@ -111,7 +113,7 @@ class GroupLoss {
     if (call_.scores == Scores::probabilities) {
       return 0 - group_.sum([&](auto at) REEL_LAMBDA { return scaled(share_at(at, target), log(at.load(x))); });
     }
-    const Summary<V> line = summarise_and_cache(x);
+    const Summary<V> line = summarise_and_cache(x, target);
     const V log_sum = log1p(line.rest);
     return 0 - group_.sum([&](auto at) REEL_LAMBDA {
       return scaled(share_at(at, target), formula::log_probability(at.load(x), line.top, log_sum));
@@ -157,6 +159,7 @@ class GroupLoss {
       const V top = group_.load_positions(tops_), scale = 1 / (1 + group_.load_positions(rests()));
       const V total = group_.sum([&](auto at) REEL_LAMBDA { return share_at(at, target); });
       group_.each([&](auto at) REEL_LAMBDA {
+        group_.fetch_next(target, at);
         const V probability = exp(formula::shifted(at.load(x), top)) * scale;
         at.store(out, formula::logit_grad(g, probability, share_at(at, target), total));
       });

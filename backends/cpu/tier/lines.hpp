@@ -60,6 +60,9 @@ struct Along {
   REEL_INLINE T* write(T* array, V* /*buffer*/) const { return array + start(0); }
   REEL_INLINE void commit(T* /*array*/, const V* /*buffer*/) const {}
 
+  /// For a pass that is bound by arithmetic, which can meanwhile load the next line of an array.
+  REEL_INLINE void fetch_next(const T* line, Cursor at) const { prefetch(line, length + at.offset); }
+
   template <class F>
   REEL_INLINE void each(F f) const {
     for_vectors<T>(length, [&](int64_t i, int64_t lanes) REEL_LAMBDA { f(Cursor{i, lanes}); });
@@ -125,6 +128,8 @@ struct Across {
                       classes);
     }
   }
+
+  REEL_INLINE void fetch_next(const T* /*line*/, Cursor /*at*/) const {}
 
   template <class F>
   REEL_INLINE void each(F f) const {
@@ -192,6 +197,7 @@ REEL_INLINE Summary<Vec<T>> summarise(const Group& group, const T* x, Keep keep)
   V seen = 0;  // 1 in the lanes that have met a top entry. The first in each lane stays out of the sum.
   const V others = group.sum([&](auto at) REEL_LAMBDA {
     const V value = at.load(x), power = exp(value - top), term = select(value == top, seen, power);
+    group.fetch_next(x, at);
     keep(at, select(value == top, 1, power));
     seen = at.valid(select(value == top, 1, seen), seen);
     return term;

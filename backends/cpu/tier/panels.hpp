@@ -24,6 +24,7 @@ void copy_panel(const Lines& lines, int64_t position, int64_t count, const T* fr
     for (int64_t k = 0; k < length; ++k) {
       const int64_t in_array = start + k * inner, in_panel = k * stride + column;
       for_vectors<T>(run, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
+        prefetch(kToPanel ? from : to, in_array + 2 * inner + j);
         Vec<T>::load(from + (kToPanel ? in_array : in_panel) + j, lanes)
             .store(to + (kToPanel ? in_panel : in_array) + j, lanes);
       });

@@ -34,7 +34,10 @@ void backward(const SoftmaxCall& call, const Group& group, const Arrays<T>& arra
     group.each([&](auto at) REEL_LAMBDA { at.store(out, formula::softmax_grad(at.load(g), at.load(y), dot)); });
   } else {
     const V total = group.sum([&](auto at) REEL_LAMBDA { return at.load(g); });
-    group.each([&](auto at) REEL_LAMBDA { at.store(out, formula::log_softmax_grad(at.load(g), at.load(y), total)); });
+    group.each([&](auto at) REEL_LAMBDA {
+      group.fetch_next(g, at);
+      at.store(out, formula::log_softmax_grad(at.load(g), at.load(y), total));
+    });
   }
   group.commit(arrays.out, buffer);
 }

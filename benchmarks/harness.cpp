@@ -1,6 +1,7 @@
 #include "harness.hpp"
 
 #include <benchmark/benchmark.h>
+#include <sys/resource.h>
 
 #include <cstdlib>
 #include <random>
@@ -15,18 +16,33 @@ struct Prepared {
   double check = 0;
 } prepared;
 
+int setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? std::stoi(value) : 0;
+}
+
+double peak_megabytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) / 1024;
+}
+
 }  // namespace
 
 bool add(const std::string& name, double target, std::function<Step()> prepare) {
   const auto run = [name, target, prepare = std::move(prepare)](benchmark::State& state) {
+    static const double start_megabytes = peak_megabytes();
     if (prepared.name != name) {
       prepared = {};
       prepared = {name, prepare()};
       for (int i = 0; i < 3; ++i) prepared.check = prepared.step(true);
+      for (int i = setting("BENCH_WARMUP"); i > 0; --i) prepared.step(false);
     }
     while (state.KeepRunning()) prepared.step(false);
     state.counters["check"] = prepared.check;
     state.counters["target"] = target;
+    state.counters["start_megabytes"] = start_megabytes;
+    state.counters["peak_megabytes"] = peak_megabytes();
   };
   benchmark::RegisterBenchmark(name.c_str(), run)->UseRealTime()->Unit(benchmark::kMicrosecond);
   return true;
@@ -51,8 +67,7 @@ std::vector<int64_t> integers(int64_t count, uint64_t seed, int64_t limit) {
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
-  const char* threads = std::getenv("BENCH_THREADS");
-  bench::use_threads(threads ? std::stoi(threads) : 0);
+  bench::use_threads(bench::setting("BENCH_THREADS"));
   benchmark::RunSpecifiedBenchmarks();
   bench::prepared = {};
 }

@@ -1,24 +1,14 @@
-subdir('gpu')
+# Written once, and compiled for each side.
+both_sides = ['harness.cpp', 'sweep.cpp', 'sweep_ops.cpp', 'targets.cpp']
 
-google_benchmark = dependency('benchmark', required: get_option('benchmarks'), include_type: 'system')
-if not google_benchmark.found()
-  subdir_done()
-endif
-
-reel_sources = ['harness.cpp', 'sweep.cpp', 'sweep_ops.cpp', 'targets.cpp']
-torch_sources = reel_sources
-foreach name : ['mlp', 'image', 'sequence']
-  if import('fs').exists(name + '_reel.cpp')
-    reel_sources += name + '_reel.cpp'
-    torch_sources += name + '_torch.cpp'
-  endif
-endforeach
-
-executable('bench_reel', reel_sources, dependencies: [reel_dep, google_benchmark])
+executable('bench_reel', 'mlp_reel.cpp', 'image_reel.cpp', 'sequence_reel.cpp', both_sides, 'limits.cpp', 'tools.cpp',
+  cpp_args: ['-ffp-contract=fast', '-Wno-unknown-pragmas'],
+  dependencies: [reel_dep, google_benchmark, openmp],
+)
 
 libtorch = get_option('libtorch')
 if libtorch != ''
-  executable('bench_torch', torch_sources,
+  executable('bench_torch', 'mlp_torch.cpp', 'image_torch.cpp', 'sequence_torch.cpp', both_sides,
     cpp_args: ['-DBENCH_TORCH', '-isystem', libtorch / 'include'],
     link_args: ['-L' + libtorch / 'lib', '-ltorch_cpu', '-lc10'],
     build_rpath: libtorch / 'lib',

@@ -20,7 +20,8 @@ inline bool add_mlps(Step (*prepare)(const Mlp&)) {
         Mlp{"near/mlp-tiny-odd", 15, {3, 13, 19, 3}, 29, false}, Mlp{"near/mlp-digits-odd", 6, {61, 70, 3}, 35, true},
         Mlp{"near/mlp-digits-batch-1", 6, {64, 64, 10}, 1, true},
         Mlp{"near/mlp-mnist-odd", 2.3, {777, 121, 11}, 67, true},
-        Mlp{"near/mlp-wide-odd", 1.3, {801, 500, 523, 7}, 250, true}}) {
+        Mlp{"near/mlp-wide-odd", 1.3, {801, 500, 523, 7}, 250, true},
+        Mlp{"tenfold/mlp-wide", 1, {784, 512, 512, 10}, 2560, true}}) {
     add(mlp.name, mlp.target, [=] { return prepare(mlp); });
   }
   return true;

@@ -8,13 +8,13 @@ namespace {
 
 using namespace reel;
 
-Step scalar_chain() {
+Step scalar_chain(int length) {
   const Tensor a = tensor(0.9, {.requires_grad = true}), b = tensor(0.1, {.requires_grad = true}), start = tensor(0.5);
   return [=](bool check) {
     a.zero_grad();
     b.zero_grad();
     Tensor h = start;
-    for (int i = 0; i < 100; ++i) h = tanh(h * a + b);
+    for (int i = 0; i < length; ++i) h = tanh(h * a + b);
     h.backward();
     return check ? a.grad().item() : 0;
   };
@@ -48,7 +48,8 @@ Step train_mlp(const Mlp& mlp) {
   };
 }
 
-const bool added = add("scalar-chain", 30, scalar_chain) && add_mlps(train_mlp);
+const bool added = add("scalar-chain", 30, [] { return scalar_chain(100); }) &&
+                   add("tenfold/scalar-chain", 1, [] { return scalar_chain(1000); }) && add_mlps(train_mlp);
 
 }  // namespace
 

@@ -1,0 +1,71 @@
+// What the machine can do at best, measured in the same run and on the same threads as the workloads.
+
+#include <cstring>
+#include <memory>
+#include <string_view>
+
+#include "side_reel.hpp"
+
+namespace bench {
+namespace {
+
+/// A billion floating-point operations, shared among `threads`, in independent chains of multiply-adds.
+template <int kBytes>
+[[gnu::always_inline]] inline float multiply_add(int threads, float factor) {
+  using Vector [[gnu::vector_size(kBytes)]] = float;
+  constexpr int kChains = 12;
+  Vector chains[kChains];
+  for (int i = 0; i < kChains; ++i) chains[i] = Vector{} + static_cast<float>(i);
+  for (int64_t left = 1'000'000'000 / (kChains * kBytes / 2) / threads; left > 0; --left) {
+    REEL_UNROLL
+    for (Vector& chain : chains) chain = chain * factor + factor;
+  }
+  float total = 0;
+  for (const Vector& chain : chains) total += chain[0] + chain[kBytes / 4 - 1];
+  return total;
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx512f")]] float on_avx512(int threads, float factor) { return multiply_add<64>(threads, factor); }
+[[gnu::target("avx2,fma")]] float on_avx2(int threads, float factor) { return multiply_add<32>(threads, factor); }
+#endif
+
+float on_tier(int threads, float factor) {
+#ifdef __x86_64__
+  if (const std::string_view tier = reel::cpu_tier(); tier != "baseline") {
+    return (tier == "avx2" ? on_avx2 : on_avx512)(threads, factor);
+  }
+#endif
+  return multiply_add<16>(threads, factor);
+}
+
+Step arithmetic() {
+  return [factor = values(1, 0, 0.5)[0]](bool /*check*/) {
+    const int threads = reel::get_num_threads();
+    double total = 0;
+#pragma omp parallel for num_threads(threads) reduction(+ : total)
+    for (int thread = 0; thread < threads; ++thread) total += on_tier(threads, factor);
+    return total;
+  };
+}
+
+/// Reads 32 MB and writes 32 MB: the footprint of the large ops.
+Step copying() {
+  constexpr int64_t kCount = 8'000'000;
+  return [from = reel::rand({kCount}), to = reel::zeros({kCount})](bool /*check*/) {
+    const int threads = reel::get_num_threads();
+    const float* source = from.data<float>().data();
+    float* target = to.mutable_data<float>().data();
+    const int64_t share = kCount / threads;
+#pragma omp parallel for num_threads(threads)
+    for (int thread = 0; thread < threads; ++thread) {
+      std::memcpy(target + thread * share, source + thread * share, share * sizeof(float));
+    }
+    return 0.0;
+  };
+}
+
+const bool added_limits = add("limit/gigaflop", 0, arithmetic) && add("limit/64-megabytes", 0, copying);
+
+}  // namespace
+}  // namespace bench

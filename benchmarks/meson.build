@@ -5,6 +5,7 @@ executable('bench_reel', 'mlp_reel.cpp', 'image_reel.cpp', 'sequence_reel.cpp', 
   cpp_args: ['-ffp-contract=fast', '-Wno-unknown-pragmas'],
   dependencies: [reel_dep, google_benchmark, openmp],
 )
+executable('bench_csv', 'csv.cpp', dependencies: [reel_dep, google_benchmark])
 
 libtorch = get_option('libtorch')
 if libtorch != ''

@@ -39,6 +39,9 @@ def main() -> None:
             f"LibTorch {peer.peak_megabytes:.0f}, {added(peer):.0f}"
         )
 
+    print("Memory in MB that steps on ever new shapes of up to 8 MB add, after 100 and after 5,000 of them")
+    print(*(f"  {added(alone('tool/changing-shapes', seconds=0.01, BENCH_WARMUP=n)):.0f}" for n in ["100", "5000"]))
+
     print("At ten times the batch or the tape: the factors of time and of added memory")
     for name in ["mlp-wide", "cnn", "gpt", "rnn", "scalar-chain"]:
         small, large = alone(name), alone(f"tenfold/{name}")

@@ -34,18 +34,15 @@ bool add_tool(const std::string& name, const std::function<std::function<void()>
   });
 }
 
-std::string table_of_numbers(std::size_t bytes) {
-  std::string text;
-  for (int row = 0; text.size() < bytes; ++row) {
-    for (const float value : values(20, row, 100)) text += std::to_string(value) + ',';
-    text += std::to_string(row % 3) + '\n';
-  }
-  return text;
-}
-
 const bool added_tools[] = {
     add_tool("load_mnist-digits", [] { return [] { data::load_mnist("examples/data/digits"); }; }),
-    add_tool("parse_csv-20MB", [] { return [text = table_of_numbers(20'000'000)] { data::parse_csv(text); }; }),
+    add_tool("changing-shapes",
+             [] {
+               return [] {
+                 const Tensor x = ones({1 + randint(2'000'000, {}).item<int64_t>()}, {.requires_grad = true});
+                 (x * x).sum().backward();
+               };
+             }),
     add_tool("batches-60000x784",
              [] {
                return [all = data::Dataset{rand({60000, 784}), randint(10, {60000})}] {

@@ -35,6 +35,7 @@ subdir('nn/image')
 subdir('nn/io')
 subdir('nn/sequence')
 subdir('nn/training')
+subdir('pytorch')
 
 # The work is in the library, so the tests themselves are built for a short compile.
 test_objects = static_library('reel_test_cases', test_sources,
@@ -45,8 +46,8 @@ test_objects = static_library('reel_test_cases', test_sources,
 )
 test_dependencies = [reel_dep, zlib, dependency('threads')]
 reel_tests = executable('reel_tests', link_whole: test_objects, dependencies: test_dependencies, build_by_default: false)
-# Tests find their files from the project's root.
-# They run once per tier, and report a skip for one that this processor lacks.
+
+# Tests find their files from the project's root. They run once per tier, and report a skip for one that this processor lacks.
 foreach tier, flags : tiers
   test('reel on ' + tier, reel_tests, env: {'REEL_CPU': tier}, workdir: meson.project_source_root(), timeout: 600)
 endforeach
@@ -59,3 +60,4 @@ print_programs = executable('print_programs', 'properties/print_programs.cpp', '
 test('tiers', find_program('python3'), args: [files('properties/tiers.py'), print_programs, tier_libraries])
 
 subdir('backends/cuda')
+subdir('nn/distributed')

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "../../backends/formulas.hpp"
 #include "../grad.hpp"
 #include "../record.hpp"
 #include "elementwise.hpp"
@@ -44,6 +45,17 @@ Tensor random_floats(const char* op, Distribution distribution, const Shape& sha
   const DType dtype = options.dtype.value_or(DType::f32);
   if (!is_float(dtype)) fail("{}: expected f32 or f64, got {}. Use randint for integers.", op, dtype);
   return finish(core::random(distribution, shape, dtype, backend_for(options)), options);
+}
+
+/// start + i step, computed in f64. It is a column plus a row, so the large array is written only once.
+Array ramp(int64_t count, double start, double step, DType dtype, const core::Backend& on) {
+  const int64_t columns = std::clamp<int64_t>(count, 1, 1024), rows = (count + columns - 1) / columns;
+  const auto multiples = [&](int64_t size, double of) { return Tensor(core::iota(size, on)).to(DType::f64) * of; };
+  const Tensor row = multiples(columns, step), column = multiples(rows, step * static_cast<double>(columns)) + start;
+  const Array result({rows, columns}, dtype, on), down = column.array().view({rows, 1}, {1, 1});
+  const core::MapInput terms[] = {down, row.array()};
+  core::map_into(result, formula::kernel_of<formula::Add>, DType::f64, terms);
+  return result.view({count}, {1});
 }
 
 void flatten_literal(const Literal& literal, const Shape& shape, int axis, std::vector<Number>& numbers) {
@@ -111,24 +123,26 @@ Tensor arange(Number start, Number stop, Number step, const TensorOptions& optio
     fail("arange: steps of {} do not lead from {} to {}", step.as<double>(), start.as<double>(), stop.as<double>());
   }
   const DType dtype = options.dtype.value_or(whole ? DType::i64 : DType::f32);
-  Tensor values(core::iota(static_cast<int64_t>(steps), backend_for(options)));
-  if (!whole) values = values.to(DType::f64);
-  if (step.as<double>() != 1) values = std::move(values) * step;
-  if (start.as<double>() != 0) values = std::move(values) + start;
-  if (steps > 0 && dtype != values.dtype()) {
+  const auto count = static_cast<int64_t>(steps);
+  if (count > 0 && !(whole && dtype == DType::i64)) {
     start.require_fit("arange", dtype);
     Number(start.as<double>() + (steps - 1) * step.as<double>()).require_fit("arange", dtype);
   }
-  return finish(values.array(), {dtype, options.device, options.requires_grad});
+  if (!whole || is_float(dtype)) {
+    return finish(ramp(count, start.as<double>(), step.as<double>(), dtype, backend_for(options)), options);
+  }
+  Tensor values(core::iota(count, backend_for(options)));
+  if (step.as<int64_t>() != 1) values = std::move(values) * step;
+  if (start.as<int64_t>() != 0) values = std::move(values) + start;
+  return finish(values.array(), options);
 }
 
 Tensor linspace(double start, double stop, int64_t count, const TensorOptions& options) {
   core::checked_count("linspace", {count});
-  const Tensor index = Tensor(core::iota(count, backend_for(options))).to(DType::f64);
-  const double last = static_cast<double>(std::max<int64_t>(count - 1, 1)), step = (stop - start) / last;
-  // Each half counts from its own end, so both ends are exact.
-  const Tensor values = where(index < last / 2, start + index * step, stop - (last - index) * step);
-  return finish(values.array(), {options.dtype.value_or(DType::f32), options.device, options.requires_grad});
+  const double step = count > 1 ? (stop - start) / static_cast<double>(count - 1) : 0;
+  Array values = ramp(count, start, step, options.dtype.value_or(DType::f32), backend_for(options));
+  if (count > 1) core::fill(values.sliced(0, count - 1, 1), stop);
+  return finish(std::move(values), options);
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {

@@ -56,6 +56,7 @@ TEST_CASE("ranges and constants") {
   CHECK(equal(arange(0, 1, 0.25, here()), {0, 0.25, 0.5, 0.75}));
   CHECK(arange(3).dtype() == DType::i64);
   CHECK(equal(linspace(-1, 0.5, 4, here()), {-1, -0.5, 0, 0.5}));
+  CHECK(equal(linspace(0, 2500, 2501, here()), arange(2501)));
   CHECK(equal(linspace(2, 3, 1, here()), {2}));
   CHECK(equal(eye(2, 3, here()), {{1, 0, 0}, {0, 1, 0}}));
   CHECK(equal(full_like(make({1, 2}), 7), {7, 7}));

@@ -1,1 +1,1 @@
-test_sources += files('../../pytorch/core_test.cpp', '../../pytorch/fixture.cpp', 'training.cpp')
+test_sources += files('training.cpp')

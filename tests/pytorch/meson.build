@@ -1,0 +1,1 @@
+test_sources += files('core_test.cpp', 'fixture.cpp')

@@ -15,19 +15,7 @@ Step train_cnn(const Cnn& cnn) {
       nn::Linear(cnn.second * (cnn.side / 4) * (cnn.side / 4), cnn.classes));
   initialise(net->parameters());
   const auto optimizer = std::make_shared<optim::Adam>(net->parameters());
-  Tensors x, y;
-  for (int i = 0; i < kBatches; ++i) {
-    x.push_back(floats({cnn.batch, cnn.channels, cnn.side, cnn.side}, i));
-    y.push_back(labels({cnn.batch}, i + kBatches, cnn.classes));
-  }
-  return [=, turn = 0](bool check) mutable {
-    turn = (turn + 1) % kBatches;
-    optimizer->zero_grad();
-    const Tensor loss = nn::cross_entropy(net->forward(x[turn]), y[turn]);
-    loss.backward();
-    optimizer->step();
-    return check ? loss.item() : 0;
-  };
+  return training_step(net, optimizer, {cnn.batch, cnn.channels, cnn.side, cnn.side}, cnn.classes);
 }
 
 Tensor apply_layer(const ImageOp& op, const Tensors& in) {

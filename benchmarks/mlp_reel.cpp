@@ -33,19 +33,7 @@ Step train_mlp(const Mlp& mlp) {
   } else {
     optimizer = std::make_shared<optim::SGD>(net->parameters(), optim::SGDOptions{.lr = 0.01});
   }
-  Tensors x, y;
-  for (int i = 0; i < kBatches; ++i) {
-    x.push_back(floats({mlp.batch, mlp.widths.front()}, i));
-    y.push_back(labels({mlp.batch}, i + kBatches, mlp.widths.back()));
-  }
-  return [=, turn = 0](bool check) mutable {
-    turn = (turn + 1) % kBatches;
-    optimizer->zero_grad();
-    const Tensor loss = nn::cross_entropy(net->forward(x[turn]), y[turn]);
-    loss.backward();
-    optimizer->step();
-    return check ? loss.item() : 0;
-  };
+  return training_step(net, optimizer, {mlp.batch, mlp.widths.front()}, mlp.widths.back());
 }
 
 const bool added = add("scalar-chain", 30, [] { return scalar_chain(100); }) &&

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <memory>
 #include <reel/reel.hpp>
 
 #include "harness.hpp"
@@ -25,6 +26,25 @@ inline void initialise(const reel::Tensors& parameters) {
     const double row = static_cast<double>(parameter.numel()) / static_cast<double>(parameter.size(0));
     parameter.copy_(floats(parameter.shape(), seed++, parameter.ndim() > 1 ? 1 / std::sqrt(row) : 0.1));
   }
+}
+
+/// One step of a classifier, on inputs of shape `batch`.
+inline Step training_step(const std::shared_ptr<reel::nn::Sequential>& net,
+                          const std::shared_ptr<reel::optim::Optimizer>& optimizer, const Shape& batch,
+                          int64_t classes) {
+  reel::Tensors x, y;
+  for (int i = 0; i < kBatches; ++i) {
+    x.push_back(floats(batch, i));
+    y.push_back(labels({batch[0]}, i + kBatches, classes));
+  }
+  return [=, turn = 0](bool check) mutable {
+    turn = (turn + 1) % kBatches;
+    optimizer->zero_grad();
+    const Tensor loss = reel::nn::cross_entropy(net->forward(x[turn]), y[turn]);
+    loss.backward();
+    optimizer->step();
+    return check ? loss.item() : 0;
+  };
 }
 
 }  // namespace bench

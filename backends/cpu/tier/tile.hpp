@@ -16,8 +16,7 @@ inline constexpr int64_t kPanelWidth = kTileVectors * Vec<T>::kWidth;
 /// Where a strip finds a(i, k), and row i of its result.
 enum class Addressing : uint8_t {
   strided,
-  listed,   ///< At a_rows[i] + a_depths[k], and at out_rows[i]. So a convolution reads its windows where they lie.
-  by_lane,  ///< The same, but column j of the result reads a j elements further on: a depthwise convolution.
+  listed,  ///< At a_rows[i] + a_depths[k], and at out_rows[i]. So a convolution reads its windows where they lie.
 };
 
 /// A strip of the result, at most one panel wide. b has whole vectors in each row.
@@ -60,8 +59,7 @@ REEL_INLINE void tile(const Strip<T>& s, int64_t row) {
       const T* factor = kListed ? listed[r] + s.a_depths[s.depth + k] : a + r * row_stride;
       REEL_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] =
-            fma(kHow == Addressing::by_lane ? V::load(factor + v * V::kWidth) : V(*factor), columns[v], sums[r][v]);
+        sums[r][v] = fma(V(*factor), columns[v], sums[r][v]);
       }
     }
   }

@@ -1,3 +1,10 @@
+subdir('gpu')
+
+google_benchmark = dependency('benchmark', required: get_option('benchmarks'), include_type: 'system')
+if not google_benchmark.found()
+  subdir_done()
+endif
+
 # Written once, and compiled for each side.
 both_sides = ['harness.cpp', 'sweep.cpp', 'sweep_ops.cpp', 'targets.cpp']
 

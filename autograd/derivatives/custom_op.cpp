@@ -19,6 +19,7 @@ using core::Array;
 
 /// A node's attributes.
 struct Kept {
+  const char* name;
   int saved_count;
 };
 
@@ -29,16 +30,16 @@ std::vector<const Tensor*> addresses(const Tensors& tensors) {
 }
 
 /// Records an op whose descriptor, or whose attributes, point into `definition`.
-template <class Attributes>
 Tensor record_owning(const CustomDefinition& definition, const Op& op, Array&& result, const Tensors& inputs,
-                     const Keep& keep, const Attributes& attributes) {
+                     const Keep& keep) {
+  const Kept attributes{definition.name, static_cast<int>(keep.extras.size())};
   Tensor output = record(op, std::move(result), Inputs(addresses(inputs)), keep, attributes);
   if (output.requires_grad()) output.state().node->need_extras().owned = definition.shared_from_this();
   return output;
 }
 
 void refuse_second_derivative(Backward& pass) {
-  const char* name = pass.attributes<const char*>();
+  const char* name = pass.attributes<Kept>().name;
   throw BackwardError(
       core::text("{}: it has no second derivative, since its backward left the tape: it used data(), item(), "
                  "to_vector(), detach(), NoGrad, or a float tensor that its forward saved.\n"
@@ -51,7 +52,7 @@ constexpr Op kOffTape{"off_tape", refuse_second_derivative};
 
 /// `values` with a history that leads to `sources`, and that throws if a gradient comes through it.
 Tensor dead_end(const CustomDefinition& definition, const Array& values, const Tensors& sources) {
-  return record_owning(definition, kOffTape, Array(values), sources, {}, definition.name);
+  return record_owning(definition, kOffTape, Array(values), sources, {});
 }
 
 /// Notices when values that have history go on without it.
@@ -153,7 +154,7 @@ Tensor run(const CustomDefinition& definition, Tensors inputs) {
   std::vector<Array> extras;
   Array result = run_forward(definition, inputs, extras);
   return record_owning(definition, definition, std::move(result), inputs,
-                       {.inputs = Keep::kAll, .result = true, .extras = extras}, Kept{static_cast<int>(extras.size())});
+                       {.inputs = Keep::kAll, .result = true, .extras = extras});
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ using CustomForward = std::function<Tensor(const Tensors& in, Tensors& saved)>;
 using CustomBackward =
     std::function<Tensors(const Tensors& in, const Tensor& out, const Tensor& grad, const Tensors& saved)>;
 
-/// A custom op's backward broke a rule, or threw.
+/// A custom op's backward broke a rule.
 struct BackwardError : Error {
   BackwardError(const std::string& message, const std::string& op_name) : Error(message), op(op_name) {}
   Error op;  ///< Its `what` is the op's name. Unlike a string, it is copied without throwing.

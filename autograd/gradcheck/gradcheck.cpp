@@ -18,8 +18,6 @@ namespace {
 using core::text;
 using std::abs;
 
-bool holds_floats(const Tensor& x) { return x.defined() && is_float(x.dtype()); }
-
 /// The same problem in another dtype, and maybe on another device.
 Problem converted(Problem problem, DType dtype, std::optional<Device> device) {
   for (Input& input : problem.inputs) {

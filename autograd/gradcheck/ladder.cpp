@@ -46,10 +46,6 @@ Ladder::Ladder(std::function<Values(double)> change, std::vector<Claim> claims, 
   }
 }
 
-bool Ladder::settled() const {
-  return std::all_of(curves_.begin(), curves_.end(), [](const Curve& curve) { return curve.settled; });
-}
-
 double Ladder::step(int level) const { return steps_.first * std::pow(kRatio, -level); }
 
 const Ladder::Rung& Ladder::rung(int level) {
@@ -82,7 +78,7 @@ void Ladder::weigh(Curve& curve, const Window& window) {
   const double error = window.error(), off = distance(claim.slope, window.slope);
   if (!std::isfinite(error)) return;
   const bool lost = window.swing == 0 ? off <= std::max(claim.faint, claim.faint_in_float)
-                                      : off <= claim.faint && 8 * window.swing <= off;
+                                      : off <= claim.faint && 8 * abs(window.slope) <= off;
   if (off + error < curve.finding.bound) {
     curve.finding.bound = off + error;
     curve.finding.obstacle = lost || 10 * window.noise >= error ? Obstacle::precision : Obstacle::roughness;

@@ -55,9 +55,7 @@ class Ladder {
   /// `change(step)` is how far each curve moves from its value at 0. This takes the first step, which settles most.
   Ladder(std::function<Values(double)> change, std::vector<Claim> claims, Steps steps);
 
-  /// Whether the first step has confirmed every claim.
-  bool settled() const;
-  /// How far that step is from the claims, to tell where to look first.
+  /// How far the first step is from the claims, to tell where to look first.
   double discrepancy() const { return discrepancy_; }
   /// Takes as many more steps as it needs.
   std::vector<Finding> finish();

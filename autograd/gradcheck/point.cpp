@@ -16,8 +16,6 @@ using std::abs;
 
 double epsilon_of(DType dtype) { return dtype == DType::f32 ? FLT_EPSILON : DBL_EPSILON; }
 
-bool is_differentiable(const Tensor& x) { return x.defined() && is_float(x.dtype()); }
-
 /// Of the sizes that are finite and not zero; 0 if there are none. A sample is enough for a scale.
 template <class At>
 double median_size(std::size_t count, At at) {
@@ -41,7 +39,7 @@ Tensor like(const Tensor& model, double* values) {
 Values flatten_floats(const Tensors& tensors) {
   Values flat;
   for (const Tensor& tensor : tensors) {
-    if (!is_differentiable(tensor)) continue;
+    if (!holds_floats(tensor)) continue;
     const Values values = tensor.to_vector<double>();
     flat.insert(flat.end(), values.begin(), values.end());
   }
@@ -132,7 +130,7 @@ Point::Point(const Problem& of, Values values) : problem(of), x(std::move(values
   leaves_ = leaves_at({}, 0);
   results = call(leaves_, &trace);
   for (std::size_t i = 0, first = 0; i < results.size(); ++i) {
-    if (!is_differentiable(results[i])) continue;
+    if (!holds_floats(results[i])) continue;
     first += outputs.emplace_back(Part{i, first, static_cast<std::size_t>(results[i].numel())}).size;
     epsilon = std::max(epsilon, epsilon_of(results[i].dtype()));
   }

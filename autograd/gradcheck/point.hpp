@@ -54,16 +54,18 @@ struct Part {
   bool holds(std::size_t element) const { return element >= first && element < first + size; }
 };
 
+inline bool holds_floats(const Tensor& x) { return x.defined() && is_float(x.dtype()); }
+
 /// A number whose size is in [low, high), with either sign.
 double random_signed(std::mt19937_64& random, double low, double high);
 
 class Point {
  public:
   /// Runs the function at the problem's inputs, or at `values` in place of the checked ones.
-  explicit Point(const Problem& problem, Values values = {});
+  explicit Point(const Problem& of, Values values = {});
 
   /// How far the outputs move in a step along `direction`. All NaN where the function throws.
-  Values change(const Sparse& direction, double step, tape::Trace* trace = nullptr);
+  Values change(const Sparse& direction, double step, tape::Trace* into = nullptr);
   /// Runs a backward pass, whose steps stay in `trace`.
   Row row(Sparse weights);
   /// Random weights for a range of outputs; 0 for those that are not finite.

@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 #include <deque>
+#include <map>
 
 #include "../../tensor/fail.hpp"
 
@@ -43,9 +44,8 @@ class Search {
     add_rows();
     for (const Part& part : point_.inputs) add_probes(part);
     // The worst first. Their order is settled before any is examined, which takes far more calls.
-    std::vector<std::pair<double, Probe*>> order;
-    for (Probe& probe : probes_) order.emplace_back(probe.ladder->discrepancy() / abs(unit(probe.direction)), &probe);
-    std::stable_sort(order.begin(), order.end(), [](const auto& a, const auto& b) { return a.first > b.first; });
+    std::multimap<double, Probe*, std::greater<>> order;
+    for (Probe& probe : probes_) order.emplace(probe.ladder->discrepancy() / unit(probe.direction), &probe);
     for (const auto& [discrepancy, probe] : order) {
       examine(*probe);
       if (outcome_.fault && !outcome_.fault->isolated) return outcome_;

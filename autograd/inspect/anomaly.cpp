@@ -27,7 +27,7 @@ std::string quoted_name(const tape::Node* node) {
 
 /// "(2, 3) 'x' from -1 to 4".
 std::string summary(const Tensor& x) {
-  const std::string head = to_string(x.shape()) + quoted_name(x.state().node.get());
+  std::string head = to_string(x.shape()) + quoted_name(x.state().node.get());
   if (x.numel() == 0) return head;
   if (health_of(x) == Health::nan) return head + " holds NaN already";
   const Tensor values = Tensor(x.array()).to(DType::f64);

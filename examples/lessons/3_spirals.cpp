@@ -8,18 +8,22 @@
 
 using namespace reel;
 
+namespace {
+
 // Points of shape (count, 2), and their classes. The second spiral is the first, turned by half a circle.
-static data::Dataset spirals(int count) {
+data::Dataset spirals(int count) {
   const Tensor label = randint(2, {count}), radius = 0.3 + 2.5 * rand({count});
   const Tensor angle = 3.5 * radius + std::numbers::pi * label;
   return {stack({radius * cos(angle), radius * sin(angle)}, 1) + 0.08 * randn({count, 2}), label};
 }
 
 // The points where `chosen` is true.
-static examples::Series dots(const char* name, const Tensor& points, const Tensor& chosen) {
+examples::Series dots(const char* name, const Tensor& points, const Tensor& chosen) {
   const Tensor shown = where(chosen.unsqueeze(1), points, NAN).transpose(0, 1);
   return {name, shown[0].to_vector<double>(), shown[1].to_vector<double>(), examples::Mark::dots};
 }
+
+}  // namespace
 
 int main() {
   const data::Dataset train = spirals(400), test = spirals(1000);

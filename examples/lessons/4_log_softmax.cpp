@@ -7,13 +7,17 @@
 
 using namespace reel;
 
+namespace {
+
 // Three ways to write the loss -log(p), where p is the probability that softmax gives to class 0.
-static Tensor textbook(const Tensor& logits) { return -log(exp(logits[0]) / exp(logits).sum()); }
-static Tensor log_of_softmax(const Tensor& logits) { return -log(softmax(logits)[0]); }
-static Tensor fused(const Tensor& logits) { return nn::cross_entropy(logits.unsqueeze(0), tensor({0})); }
+Tensor textbook(const Tensor& logits) { return -log(exp(logits[0]) / exp(logits).sum()); }
+Tensor log_of_softmax(const Tensor& logits) { return -log(softmax(logits)[0]); }
+Tensor fused(const Tensor& logits) { return nn::cross_entropy(logits.unsqueeze(0), tensor({0})); }
 
 // A model that prefers the wrong class by `margin`.
-static Tensor logits_for(double margin) { return tensor({0.0, margin}, {.requires_grad = true}); }
+Tensor logits_for(double margin) { return tensor({0.0, margin}, {.requires_grad = true}); }
+
+}  // namespace
 
 int main() {
   std::printf("margin %21s %21s %21s\n", "textbook", "log of softmax", "cross_entropy");

@@ -7,10 +7,12 @@
 
 using namespace reel;
 
+namespace {
+
 constexpr int kPadding = -100;  // The label that the losses skip, unless told another.
 
 // Recordings of 5 to 20 readings from a machine, padded to 20. Each reading has a label, and faults are rare.
-static data::Dataset recordings(int count) {
+data::Dataset recordings(int count) {
   const Tensor label = multinomial(tensor({0.9, 0.07, 0.03}), count * 20, true);
   const Tensor centres = tensor({{0.0, 0.0}, {2.0, 0.0}, {0.0, 2.0}});
   const Tensor readings = (index_select(centres, 0, label) + randn({count * 20, 2})).reshape({count, 20, 2});
@@ -19,7 +21,7 @@ static data::Dataset recordings(int count) {
 }
 
 // Trains a classifier, and returns its confusion matrix on other recordings.
-static Tensor train_and_test(const data::Dataset& train, const data::Dataset& test, const Tensor& class_weights) {
+Tensor train_and_test(const data::Dataset& train, const data::Dataset& test, const Tensor& class_weights) {
   const nn::Linear model(2, 3);
   optim::Adam optimizer(model.parameters(), {.lr = 0.1});
   for (int step = 0; step < 200; ++step) {
@@ -33,6 +35,8 @@ static Tensor train_and_test(const data::Dataset& train, const data::Dataset& te
   return metrics::confusion_matrix(maximum(labels, 0), predictions,
                                    {.num_classes = 3, .weights = (labels != kPadding).to(DType::i64)});
 }
+
+}  // namespace
 
 int main() {
   const data::Dataset train = recordings(200), test = recordings(200);

@@ -7,19 +7,23 @@
 
 using namespace reel;
 
+namespace {
+
 // The "snake" activation, x + sin(x)^2.
-static Tensor snake(const Tensors& in) { return in[0] + square(sin(in[0])); }
+Tensor snake(const Tensors& in) { return in[0] + square(sin(in[0])); }
 
 // A backward gets the gradient of the op's result, and returns that of each input.
-static Tensors first_try(const Tensors& in, const Tensor& /*out*/, const Tensor& grad) {
+Tensors first_try(const Tensors& in, const Tensor& /*out*/, const Tensor& grad) {
   return {grad * (1 + sin(in[0]) * cos(in[0]))};
 }
-static Tensors second_try(const Tensors& in, const Tensor& /*out*/, const Tensor& /*grad*/) {
+Tensors second_try(const Tensors& in, const Tensor& /*out*/, const Tensor& /*grad*/) {
   return {1 + 2 * sin(in[0]) * cos(in[0])};
 }
-static Tensors third_try(const Tensors& in, const Tensor& /*out*/, const Tensor& grad) {
+Tensors third_try(const Tensors& in, const Tensor& /*out*/, const Tensor& grad) {
   return {grad * (1 + 2 * sin(in[0]) * cos(in[0]))};
 }
+
+}  // namespace
 
 int main() {
   const Tensor x = randn({4, 3}), labels = tensor({0, 1, 1, 0});

@@ -9,9 +9,13 @@
 
 using namespace reel;
 
+namespace {
+
 // Each u[i] depends only on t[i], so the gradient of the sum holds du/dt at every time.
 // With create_graph the backward pass itself goes on the tape, so its result can be differentiated again.
-static Tensor derivative(const Tensor& u, const Tensor& t) { return grad(u.sum(), {t}, {.create_graph = true})[0]; }
+Tensor derivative(const Tensor& u, const Tensor& t) { return grad(u.sum(), {t}, {.create_graph = true})[0]; }
+
+}  // namespace
 
 int main() {
   // tanh, since the second derivative of a ReLU is zero.

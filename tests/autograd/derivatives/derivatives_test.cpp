@@ -223,6 +223,16 @@ TEST_CASE("recompute replays its own random numbers while another thread draws")
   CHECK(close(x.grad(), y));
 }
 
+TEST_CASE("recompute and gradcheck count no second batch in batch norm") {
+  nn::BatchNorm2d norm(2);
+  norm.to(device());
+  const Tensor x = randn({3, 2, 2, 2}, here());
+  const auto f = [&](T h) { return norm(h); };
+  recompute(f, x).sum().backward();
+  CHECK(gradcheck(f, {x}));
+  CHECK(close(norm.state_dict().at("running_mean"), 0.1 * x.mean({0, 2, 3}), 1e-4, 1e-7));
+}
+
 TEST_CASE("recompute throws if the second call cannot be the same") {
   const Tensor x = leaf({1., 2.}), w = leaf({3., 4.});
   double factor = 1;

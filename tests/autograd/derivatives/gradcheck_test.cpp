@@ -119,7 +119,7 @@ TEST_CASE("gradcheck takes a network of a million parameters in a few hundred ca
 
 TEST_CASE("gradcheck checks second derivatives when asked") {
   const Tensor x = make({1., 2.});
-  const auto with = [](std::function<Tensor(T, T)> slope) {
+  const auto with = [](const std::function<Tensor(T, T)>& slope) {
     return custom_op("outer", [](In in) { return -cos(in[0]); }, [=](In in, T, T g) { return slope(in[0], g); });
   };
   CHECK(says(gradcheck(with([](T a, T g) { return g * sin(a); }), {x}, {.order = 2}), Verdict::pass, "second order"));

@@ -131,6 +131,9 @@ const bool added = add_rows({
        return plain_transposed(x[0], x[1], {2, x[2].numel(), 6, 6}, {{2, 3}, {1, 0}, 1, 2}) + per_channel(x[2]);
      },
      Row().sizes, 3000},
+    {"conv_transpose2d, into two channels", [](int64_t n) { return Inputs{{{1, n, 2, 3}}, {{n, 2, 4, 4}}, {{2}}}; },
+     [](In x) { return nn::conv_transpose2d(x[0], x[1], x[2], {.stride = 2, .padding = 1}); },
+     [](In x) { return plain_transposed(x[0], x[1], {1, 2, 4, 6}, {2, 1}) + per_channel(x[2]); }, Row().sizes, 9000},
     {"max_pool2d", pooled_images, [](In x) { return nn::max_pool2d(x[0], 2); },
      [](In x) { return plain_max_pool(x[0], 2, {2}); }, Row().sizes, 3000},
     {"max_pool2d, overlapping", pooled_images, [](In x) { return nn::max_pool2d(x[0], {3, 2}, kOverlapping); },
@@ -221,8 +224,10 @@ TEST_CASE("conv2d is right when its weight or its images are cut into pieces") {
     check_convolution({1, 1400, 2, 2}, {6, 700, 1, 1}, {.groups = 2});                  // Channels within groups.
     check_convolution({2, 128, 3, 3}, {5, 128, 1, 1}, {});                              // Pixels 512 bytes apart.
     check_convolution({2, 210, 4, 4}, {140, 3, 2, 2}, {.groups = 70});                  // Groups.
-    check_convolution({2, 150, 9, 13}, {150, 1, 3, 3}, {.padding = 1, .groups = 150});  // Depthwise.
+    check_convolution({2, 170, 9, 13}, {170, 1, 3, 3}, {.padding = 1, .groups = 170});  // Depthwise.
     check_convolution({2, 166, 5, 4}, {4, 83, 3, 2}, {.dilation = 2, .groups = 2});     // Few outputs.
+    check_convolution({2, 3, 41, 30}, {64, 3, 5, 4}, {{2, 1}, {3, 1}, {2, 3}});         // Few inputs.
+    check_convolution({3, 2, 9, 9}, {80, 1, 3, 3}, {.stride = 4, .groups = 2});
     check_convolution({1, 40, 3, 4}, {3, 40, 1, 1}, {.padding = 1});
     check_convolution({7, 2, 15, 14}, {3, 2, 3, 3}, {.padding = 1});           // Images.
     check_convolution({2, 2, 45, 40}, {3, 2, 3, 2}, {.padding = 1});           // Rows.

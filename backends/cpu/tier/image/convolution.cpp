@@ -1,6 +1,7 @@
 // The three passes of a convolution, as products over staged boxes: see stage.hpp.
 
 #include "depthwise.hpp"
+#include "scatter.hpp"
 #include "stage.hpp"
 
 namespace reel::cpu::REEL_TIER {
@@ -261,6 +262,19 @@ Status write_image(const Stencil& s, const void* source, const ConvolutionCall& 
   });
 }
 
+template <class T>
+Status write_transposed(const ConvolutionCall& call) {
+  if (Scatter<T>::pays(call)) return Scatter<T>(call).run();
+  const Slide &rows = call.windows.rows, &columns = call.windows.columns;
+  for (int64_t y = 0; y < smaller(rows.stride, rows.input); ++y) {
+    for (int64_t x = 0; x < smaller(columns.stride, columns.input); ++x) {
+      const Stencil s = stencil_of(call, phase_axis(rows, y), phase_axis(columns, x), true);
+      if (const Status status = write_image<T>(s, call.y, call, call.x); status != Status::ok) return status;
+    }
+  }
+  return Status::ok;
+}
+
 /// weight (tap and channel, lane) = x (tap and channel, pixel) y (pixel, lane): the same offsets, in swapped roles.
 template <class T>
 class WeightWorker {
@@ -389,15 +403,7 @@ Status convolve(const ConvolutionCall& call) {
 }
 
 Status convolve_transposed(const ConvolutionCall& call) {
-  const Slide &rows = call.windows.rows, &columns = call.windows.columns;
-  for (int64_t y = 0; y < smaller(rows.stride, rows.input); ++y) {
-    for (int64_t x = 0; x < smaller(columns.stride, columns.input); ++x) {
-      const Stencil s = stencil_of(call, phase_axis(rows, y), phase_axis(columns, x), true);
-      const Status status = with_float(call.dtype, [&]<class T>(T) { return write_image<T>(s, call.y, call, call.x); });
-      if (status != Status::ok) return status;
-    }
-  }
-  return Status::ok;
+  return with_float(call.dtype, [&]<class T>(T) { return write_transposed<T>(call); });
 }
 
 Status convolve_to_weight(const ConvolutionCall& call) {

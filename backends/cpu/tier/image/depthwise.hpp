@@ -96,6 +96,8 @@ class Depthwise {
     const int64_t channels = channels_;
     int64_t c = 0;
     for (; c + kPanelWidth<T> <= channels; c += kPanelWidth<T>) step(LaneSums<T, kRows, kTileVectors>{V::kWidth}, c);
+    if (kTileVectors > 2 && c + 2 * V::kWidth <= channels)
+      step(LaneSums<T, kRows, 2>{V::kWidth}, c), c += 2 * V::kWidth;
     for (; c < channels; c += V::kWidth) step(LaneSums<T, kRows, 1>{smaller(V::kWidth, channels - c)}, c);
   }
 

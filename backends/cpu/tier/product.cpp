@@ -8,6 +8,7 @@ namespace reel::cpu::REEL_TIER {
 namespace {
 
 constexpr int64_t kBlockDepth = 512;
+constexpr int64_t kTransposedDepth = 256;  // Each step down a transposed a takes a cache line of its own.
 constexpr int64_t kPackedBytes = 256 << 10;  // Stays in the L2 cache beside the other operands, and fits any stack.
 
 /// Copies `depth` rows of `width` columns to rows `stride` apart, padded with zeros to whole vectors.
@@ -50,7 +51,7 @@ void multiply_packed(const Product<T>& p) {
 /// Columns [left, right) of the result, over the depths [front, front + depth).
 template <class T>
 REEL_INLINE void block(const Product<T>& p, int64_t left, int64_t right, int64_t front, int64_t depth, T* packed) {
-  constexpr int64_t kWidth = Vec<T>::kWidth, kPanel = kPanelWidth<T>, kRowsAtOnce = 24;
+  constexpr int64_t kPanel = kPanelWidth<T>, kTransposedRows = 384 / sizeof(T);
   // b is used where it lies if each row is read only a few times, or if it all fits in the L1 cache.
   const bool in_place = p.b.column_stride == 1 && (p.m <= 8 || depth * p.b.row_stride * int64_t{sizeof(T)} <= 32 << 10);
   const auto padded = [&](int64_t j) REEL_LAMBDA { return padded_panel<T>(right - j); };
@@ -60,17 +61,18 @@ REEL_INLINE void block(const Product<T>& p, int64_t left, int64_t right, int64_t
       pack(p.b.from(front, j), depth, smaller(kPanel, right - j), packed + (j - left) * depth, padded(j));
   }
 
-  // Rows of a that lie across memory are gathered if several panels will read them.
-  const bool gathers = p.a.row_stride == 1 && p.a.column_stride > 64 && right - left > kPanel;
-  constexpr int64_t kGatheredStride = ceil_div(kRowsAtOnce, kWidth) * kWidth;
-  alignas(64) T gathered[kBlockDepth * kGatheredStride];
-  const int64_t rows_at_once = right - left > kPanel ? kRowsAtOnce : p.m;
+  // A transposed a is read where it lies, so that its cache misses overlap the arithmetic. But lines that are whole
+  // pages apart evict each other, and are gathered if several panels will read them.
+  const bool transposed = p.a.column_stride != 1, several = right - left > kPanel;
+  const bool gathers = transposed && several && p.a.row_stride == 1 && p.a.column_stride * sizeof(T) % 4096 == 0;
+  alignas(64) T gathered[kTransposedDepth * kTransposedRows];
+  const int64_t rows_at_once = several ? (transposed ? kTransposedRows : 24) : p.m;
   for (int64_t i = 0; i < p.m; i += rows_at_once) {
     const int64_t rows = smaller(rows_at_once, p.m - i);
     Operand<T> a = p.a.from(i, front);
     if (gathers) {
-      pack(a.transposed(), depth, rows, gathered, kGatheredStride);
-      a = {gathered, 1, kGatheredStride};
+      pack(a.transposed(), depth, rows, gathered, kTransposedRows);
+      a = {gathered, 1, kTransposedRows};
     }
     for (int64_t j = left; j < right; j += kPanel) {
       T* out = p.out + i * p.out_stride + j;
@@ -142,7 +144,8 @@ void multiply(const Product<T>& p) {
   }
   alignas(64) T packed[kPackedBytes / sizeof(T)];
   if (p.k <= kBlockDepth && p.n <= kPanel) return block(p, 0, p.n, 0, p.k, packed);
-  const int64_t depth = smaller(p.k, ceil_div(ceil_div(p.k, ceil_div(p.k, kBlockDepth)), 16) * 16);
+  const int64_t blocks = ceil_div(p.k, p.a.column_stride == 1 ? kBlockDepth : kTransposedDepth);
+  const int64_t depth = smaller(p.k, ceil_div(ceil_div(p.k, blocks), 16) * 16);
   const int64_t width = kPackedBytes / int64_t{sizeof(T)} / depth / kPanel * kPanel;
   for (int64_t left = 0; left < p.n; left += width) {
     for (int64_t front = 0; front < p.k; front += depth) {

@@ -64,7 +64,7 @@ struct RecurrenceCall {
   const int64_t* starts;  ///< In host memory.
   const void* weight;     ///< Of the hidden state: (gates * width, width).
   const void* bias;       ///< Of the hidden state. May be null.
-  // Forward writes these for each row, and backward reads them.
+  // Forward writes these for each row, and backward reads them. If no backward follows, `extra` is null.
   void* gates;   ///< Before the forward pass, the input's share of them.
   void* before;  ///< The hidden state before the step.
   void* extra;   ///< An LSTM's cell state before the step, or the hidden state's share of a GRU's candidate.

@@ -11,7 +11,7 @@ using namespace reel;
 
 /// Adam steps on `loss(x, y)`, where both are tokens of one shape.
 template <class Optimizer, class Loss>
-Step train_on_tokens(const nn::Module& net, const Shape& shape, int64_t vocabulary, Loss loss) {
+Step train_on_tokens(const nn::Module& net, const Shape& shape, int64_t vocabulary, const Loss& loss) {
   initialise(net.parameters());
   Tensors x, y;
   for (int i = 0; i < kBatches; ++i) {

@@ -18,7 +18,8 @@ struct Affine {
 };
 
 template <class Loss>
-Step train_on_tokens(Parameters parameters, double weight_decay, const Shape& shape, int64_t vocabulary, Loss loss) {
+Step train_on_tokens(Parameters parameters, double weight_decay, const Shape& shape, int64_t vocabulary,
+                     const Loss& loss) {
   Tensors x, y;
   for (int i = 0; i < kBatches; ++i) {
     x.push_back(labels(shape, i, vocabulary));

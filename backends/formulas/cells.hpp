@@ -70,6 +70,13 @@ struct CellUnits {
     ((lanes.store(to, values), to += width), ...);
   }
 
+  template <class... Gates>
+  REEL_INLINE void save(V extra, Gates... gates) const {
+    if (!call.extra) return;
+    write(call.extra, row, extra);
+    write(call.gates, row, gates...);
+  }
+
   REEL_INLINE void forward() const {
     Reader recurrent = read(call.recurrent, sequence, gate_count(call.cell));
     if (call.bias) recurrent.bias = static_cast<const T*>(call.bias) + unit;
@@ -78,14 +85,12 @@ struct CellUnits {
       const auto gates = LstmGates<V>::of(Sum{read(call.gates, row, 4), recurrent});
       const V before = read(call.state, call.batch + sequence)(0), cell = gates.cell(before);
       hidden = gates.hidden(cell);
-      write(call.gates, row, gates.input, gates.forget, gates.candidate, gates.output);
-      write(call.extra, row, before);
+      save(before, gates.input, gates.forget, gates.candidate, gates.output);
       write(call.state, call.batch + sequence, cell);
     } else {
       const auto gates = GruGates<V>::of(read(call.gates, row, 3), recurrent);
       hidden = gates.hidden(read(call.state, sequence)(0));
-      write(call.gates, row, gates.reset, gates.update, gates.candidate);
-      write(call.extra, row, recurrent(2));
+      save(recurrent(2), gates.reset, gates.update, gates.candidate);
     }
     write(call.output, row, hidden);
     write(call.state, sequence, hidden);

@@ -9,7 +9,7 @@ namespace gpt {
 /// The command line. docs/sequence-layers.md explains it.
 struct Options {
   std::vector<std::string> files;
-  int64_t steps = 1500;
+  int64_t steps = 1000;
   int64_t batch_size = 12;
   int64_t context = 64;
   int64_t width = 128;

@@ -1,5 +1,7 @@
 #include "recurrence.hpp"
 
+#include <algorithm>
+
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../backends/formulas/cells.hpp"
@@ -122,13 +124,31 @@ void recurrence_backward(Backward& pass) {
   }
 }
 
+/// The modules have checked what users pass, with better messages. This guards the kernels, which take raw pointers.
+void check_shapes(const char* op, Cell cell, const Steps& steps, const Tensors& in) {
+  const auto columns = [&](int input) { return in[input].ndim() == 2 ? in[input].shape()[1] : 0; };
+  const int64_t features = columns(kX), width = columns(kHiddenWeight), gates = gate_count(cell) * width;
+  const int64_t rows = steps.starts.data<int64_t>()[steps.starts.count() - 1];
+  const Shape state{steps.batch, width};
+  const Shape wanted[] = {{rows, features}, {gates, features}, {gates}, {gates, width}, {gates}, state, state};
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    if (in[i].defined() && in[i].shape() != wanted[i]) {
+      core::fail("{}: input {} must have shape {}, got {}", op, i, wanted[i], in[i].shape());
+    }
+  }
+  if (width == 0) core::fail("{}: the hidden size must be positive", op);
+}
+
 }  // namespace
 
 RecurrenceResult recurrence(Cell cell, const Steps& steps, const Tensor& x, const CellWeights& weights, const Tensor& h,
                             const Tensor& c) {
   const Op& op = cell == Cell::lstm ? kLstm : kGru;
-  const DType dtype = common_float(op.name, {&x, &weights.input_weight, &weights.hidden_weight, &h, &c});
   Tensors in{x, weights.input_weight, weights.input_bias, weights.hidden_weight, weights.hidden_bias, h, c};
+  const Tensor* const inputs[] = {&in[kX],          &in[kInputWeight], &in[kInputBias], &in[kHiddenWeight],
+                                  &in[kHiddenBias], &in[kHidden],      &in[kCellState]};
+  const DType dtype = common_float(op.name, Inputs(inputs));
+  check_shapes(op.name, cell, steps, in);
   for (Tensor& input : in) input = dense_as(input, dtype);
   const Recurring how{cell, steps.reverse, steps.batch};
   const Array& weight = in[kHiddenWeight].array();
@@ -142,7 +162,9 @@ RecurrenceResult recurrence(Cell cell, const Steps& steps, const Tensor& x, cons
     const Array part = state.sliced(0, i * steps.batch, steps.batch);
     in[kHidden + i].defined() ? core::copy_into(part, in[kHidden + i].array()) : core::fill(part, 0);
   }
-  const Array extras[kExtraCount] = {steps.starts, make(rows, weight.shape()[0]), make(rows, width), make(rows, width)};
+  const bool saves = std::ranges::any_of(in, needs_grad);
+  const Array extras[kExtraCount] = {steps.starts, make(rows, weight.shape()[0]), make(rows, width),
+                                     saves ? make(rows, width) : Array()};
   const Array recurrent = make(steps.batch, weight.shape()[0]);
   core::matmul_into(extras[kGates], in[kX].array(), in[kInputWeight].array(),
                     {.transpose_b = true, .bias = array_or_null(in[kInputBias])});
@@ -150,11 +172,8 @@ RecurrenceResult recurrence(Cell cell, const Steps& steps, const Tensor& x, cons
   call.bias = data_or_null(array_or_null(in[kHiddenBias]));
   call.recurrent = recurrent.data();
   core::launch(weight.backend(), weight.backend().sequence.recurrence, call);
-  return {record(op, std::move(result),
-                 {&in[kX], &in[kInputWeight], &in[kInputBias], &in[kHiddenWeight], &in[kHiddenBias], &in[kHidden],
-                  &in[kCellState]},
-                 {.inputs = Keep::kAll, .extras = extras}, how),
-          rows, steps.batch};
+  return {record(op, std::move(result), Inputs(inputs), {.inputs = Keep::kAll, .extras = extras}, how), rows,
+          steps.batch};
 }
 
 }  // namespace reel::tape

@@ -1,6 +1,6 @@
 #pragma once
 
-// The op behind the recurrent layers and their cells: one layer in one direction. Its arguments are not checked.
+// The op behind the recurrent layers and their cells: one layer in one direction.
 
 #include "recurrent.hpp"
 

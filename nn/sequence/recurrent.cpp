@@ -85,7 +85,7 @@ class Packing {
     const int64_t batch = steps_.batch;
     std::vector<int64_t> order(batch), ranks(batch), sources;
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater<>(), [&](int64_t sequence) { return lengths[sequence]; });
+    std::ranges::sort(order, {}, [&](int64_t sequence) { return std::pair(-lengths[sequence], sequence); });
     for (int64_t rank = 0; rank < batch; ++rank) ranks[order[rank]] = rank;
 
     // Padding is taken from a row of zeros after the last.

@@ -199,6 +199,14 @@ TEST_CASE("a recurrent layer never reads padding") {
   CHECK(lstm(noise({0, 4, 2})).output.shape() == Shape{0, 4, 6});
 }
 
+TEST_CASE("recurrent layers give the same values when nothing is recorded") {
+  const auto lstm = placed(nn::LSTM(2, 3, Layout::time_first));
+  const auto gru = placed(nn::GRU(2, 3, Layout::time_first));
+  const Tensor x = noise({4, 2, 2}), recorded = cat({lstm(x).output, gru(x).output});
+  const NoGrad guard;
+  CHECK(equal(cat({lstm(x).output, gru(x).output}), recorded));
+}
+
 TEST_CASE("recurrent layers refuse what does not fit") {
   const auto lstm = placed(nn::LSTM(2, 3, Layout::time_first));
   const Tensor x = noise({4, 5, 2});

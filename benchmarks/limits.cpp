@@ -9,11 +9,14 @@
 namespace bench {
 namespace {
 
+using Floats4 = float __attribute__((vector_size(16)));
+using Floats8 = float __attribute__((vector_size(32)));
+using Floats16 = float __attribute__((vector_size(64)));
+
 /// A billion floating-point operations, shared among `threads`, in independent chains of multiply-adds.
-template <int kBytes>
+template <class Vector>
 [[gnu::always_inline]] inline float multiply_add(int threads, float factor) {
-  using Vector [[gnu::vector_size(kBytes)]] = float;
-  constexpr int kChains = 12;
+  constexpr int kChains = 12, kBytes = sizeof(Vector);
   Vector chains[kChains];
   for (int i = 0; i < kChains; ++i) chains[i] = Vector{} + static_cast<float>(i);
   for (int64_t left = 1'000'000'000 / (kChains * kBytes / 2) / threads; left > 0; --left) {
@@ -26,8 +29,10 @@ template <int kBytes>
 }
 
 #ifdef __x86_64__
-[[gnu::target("avx512f")]] float on_avx512(int threads, float factor) { return multiply_add<64>(threads, factor); }
-[[gnu::target("avx2,fma")]] float on_avx2(int threads, float factor) { return multiply_add<32>(threads, factor); }
+[[gnu::target("avx512f")]] float on_avx512(int threads, float factor) {
+  return multiply_add<Floats16>(threads, factor);
+}
+[[gnu::target("avx2,fma")]] float on_avx2(int threads, float factor) { return multiply_add<Floats8>(threads, factor); }
 #endif
 
 float on_tier(int threads, float factor) {
@@ -36,7 +41,7 @@ float on_tier(int threads, float factor) {
     return (tier == "avx2" ? on_avx2 : on_avx512)(threads, factor);
   }
 #endif
-  return multiply_add<16>(threads, factor);
+  return multiply_add<Floats4>(threads, factor);
 }
 
 Step arithmetic() {

@@ -23,7 +23,8 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 /// OpenMP's threads wait for each other by spinning. When other programs take the cores, a region of microseconds then
-/// lasts a whole time slice. So after such a stall the caller runs all parts itself for a while, with the same result.
+/// lasts a whole time slice. So if such stalls add up, the caller runs all parts itself for a while, with the same
+/// result.
 class Contention {
  public:
   bool allows_threads(Clock::time_point now) const { return now >= resume_; }
@@ -31,14 +32,19 @@ class Contention {
   void note(Clock::time_point start, Clock::duration own_work) {
     const Clock::duration stall = Clock::now() - start - own_work;
     if (stall < 500us || stall < 2 * own_work) return;
-    // A lone hiccup costs a short pause. Stalls that keep coming make it grow.
-    patience_ = start - resume_ < 8 * stall ? std::min(4 * patience_, 64) : 1;
-    resume_ = start + stall + std::min<Clock::duration>(patience_ * stall, 1s);
+    // Lone hiccups are forgiven, and a thread that woke on a busy core gets time to move to a free one.
+    lost_ = std::max(lost_ - (start - std::max(last_stall_, resume_)) / 8, Clock::duration{}) + stall;
+    last_stall_ = start + stall;
+    if (lost_ < kPatience) return;
+    pause_ = start - resume_ < 8 * kPatience ? std::min<Clock::duration>(4 * pause_, 1s) : 4 * kPatience;
+    resume_ = last_stall_ + pause_;
+    lost_ = {};
   }
 
  private:
-  Clock::time_point resume_;
-  int patience_ = 1;
+  static constexpr Clock::duration kPatience = 15ms;
+  Clock::time_point resume_, last_stall_;
+  Clock::duration lost_{}, pause_ = kPatience;
 };
 
 int cores_of(int64_t quota, int64_t period) {

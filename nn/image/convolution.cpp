@@ -38,7 +38,8 @@ Array run_convolution(Role wanted, const Geometry& g, const Tensor* factors, con
   Array result = wanted == kWeight ? Array(weight_shape, one.dtype(), one.backend())
                                    : core::new_images(g.windows, wanted == kX, channels, one);
   if (one.count() == 0 || other.count() == 0) {
-    bias&& wanted != kWeight ? core::copy_into(result, core::reshaped(*bias, {channels, 1, 1})) : core::fill(result, 0);
+    const bool is_bias = bias != nullptr && wanted != kWeight;
+    is_bias ? core::copy_into(result, core::reshaped(*bias, {channels, 1, 1})) : core::fill(result, 0);
     return result;
   }
   const auto data = [&](Role role) { return (role == wanted ? result : factors[role].array()).data(); };
@@ -97,8 +98,7 @@ void check_operands(const char* op, int axes, bool transposed, const Tensor& x, 
   const int channel_axis = shape.rank() - axes - 1;
   if (channel_axis < 0 || channel_axis > 1 || shape[channel_axis] != in) {
     const char* hint = channel_axis == 0 && in == 1 ? "\nAdd the axis of channels with unsqueeze(1)." : "";
-    if (channel_axis == 1 && shape.back() == in)
-      hint = "\nIf the channels are on the last axis, move them with permute.";
+    if (channel_axis == 1 && shape.back() == in) hint = "\nIf the channels are last, move them with permute.";
     fail(
         "{0}: a weight of shape {1} with groups = {2} needs an input of shape (N, {3}, {4}) or ({3}, {4}), got {5}.{6}",
         op, kernel, groups, in, axes == 1 ? "L" : "H, W", shape, hint);

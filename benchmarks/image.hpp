@@ -32,7 +32,7 @@ struct Cnn {
 
 inline bool add_image_workloads(Step (*train)(const Cnn&), Step (*prepare)(const ImageOp&)) {
   for (const Cnn& cnn : {Cnn{"cnn", 64, 1, 28, 16, 32, 10}, Cnn{"near/cnn-odd", 61, 3, 27, 15, 29, 3},
-                         Cnn{"near/cnn-batch-1", 1, 1, 28, 16, 32, 10}}) {
+                         Cnn{"tenfold/cnn", 640, 1, 28, 16, 32, 10}, Cnn{"near/cnn-batch-1", 1, 1, 28, 16, 32, 10}}) {
     add(cnn.name, 2, [=] { return train(cnn); });
   }
   using enum Layer;
@@ -70,7 +70,7 @@ inline bool add_image_workloads(Step (*train)(const Cnn&), Step (*prepare)(const
            {"batch_norm/wide", batch_norm, 32, 512, 7},
            {"batch_norm/row-major", batch_norm, 16, 64, 28, 0, 1, 0, 0, 1, 1, false, false},
        }) {
-    add(op.name, 1, [=] { return prepare(op); });
+    add(std::string("layer/") + op.name, 1, [=] { return prepare(op); });
   }
   return true;
 }

@@ -59,13 +59,15 @@ inline bool add_sequence_workloads() {
   add("rnn", 6, [] { return train_rnn({65, 64, 32, 16}); });
   add("near/rnn-odd", 6, [] { return train_rnn({71, 59, 30, 13}); });
   add("near/rnn-batch-1", 6, [] { return train_rnn({65, 64, 32, 1}); });
+  add("tenfold/rnn", 1, [] { return train_rnn({65, 64, 320, 16}); });
+  add("tenfold/gpt", 1, [] { return train_gpt({65, 64, 128, 4, 4, 120}); });
   add("gpt", 1.5, [] { return train_gpt({65, 64, 128, 4, 4, 12}); });
   add("near/gpt-odd", 1.5, [] { return train_gpt({71, 59, 120, 3, 4, 11}); });
   add("near/gpt-batch-1", 1.5, [] { return train_gpt({65, 64, 128, 4, 4, 1}); });
 
   for (int op = 0; const std::string name : {"layer_norm", "rms_norm", "dropout", "embedding"}) {
     for (const std::vector<int64_t>& size : {std::vector<int64_t>{768, 128}, {65536, 10}, {4096, 1000}, {2, 100000}}) {
-      add("op/" + name + joined(size), 1, [=] { return run_row_op(static_cast<RowOp>(op), size[0], size[1]); });
+      add("layer/" + name + joined(size), 1, [=] { return run_row_op(static_cast<RowOp>(op), size[0], size[1]); });
     }
     ++op;
   }
@@ -81,7 +83,8 @@ inline bool add_sequence_workloads() {
                              {1, 4, 512, 512, 128, mask},
                              {1, 1, 4096, 4096, 64, none}}) {
     const char* const kinds[] = {"", "-causal", "-mask", "-dropout"};
-    add("op/attention" + (kinds[static_cast<int>(a.hiding)] + joined({a.batch, a.heads, a.queries, a.keys, a.depth})),
+    add("layer/attention" +
+            (kinds[static_cast<int>(a.hiding)] + joined({a.batch, a.heads, a.queries, a.keys, a.depth})),
         1, [=] { return run_attention(a); });
   }
 
@@ -98,7 +101,8 @@ inline bool add_sequence_workloads() {
                                {lstm, 32, 16, 64, cells},
                                {lstm, 8, 32, 512, cells}}) {
       const char* const kinds[] = {"", "-lengths", "-cell"};
-      add((lstm ? "op/lstm" : "op/gru") + (kinds[static_cast<int>(r.unrolling)] + joined({r.steps, r.batch, r.width})),
+      add((lstm ? "layer/lstm" : "layer/gru") +
+              (kinds[static_cast<int>(r.unrolling)] + joined({r.steps, r.batch, r.width})),
           1, [=] { return run_recurrent(r); });
     }
   }

@@ -44,6 +44,29 @@ void multiply_in_parts(const Product<T>& whole, int parts) {
   });
 }
 
+/// For a small result of a deep product, such as a weight's gradient over a long batch. Each thread reads only its own
+/// part of both operands, and the partial results are added afterwards.
+template <class T>
+bool multiply_by_depths(const Product<T>& whole, int parts) {
+  const int64_t count = whole.m * whole.n, stride = ceil_div(count, 16) * 16;
+  if (2 * count * (parts - 1) > whole.k * (whole.m + whole.n) || whole.k < 256 * parts) return false;
+  T* partial = static_cast<T*>(scratch((parts - 1) * stride * int64_t{sizeof(T)}));
+  if (!partial) return false;
+  parallel_for(whole.k, parts, [&](int64_t begin, int64_t end, int part) {
+    Product<T> mine{whole.m, whole.n, end - begin, whole.a.from(0, begin), whole.b.from(begin, 0), whole.out, whole.n};
+    if (part == 0) mine.bias = whole.bias, mine.accumulate = whole.accumulate;
+    if (part > 0) mine.out = partial + (part - 1) * stride;
+    multiply(mine);
+  });
+  parallel_for(count, parts_for(8 * count), [&](int64_t begin, int64_t end, int /*part*/) {
+    for (int part = 1; part < parts; ++part) {
+#pragma omp simd
+      for (int64_t i = begin; i < end; ++i) whole.out[i] += partial[(part - 1) * stride + i];
+    }
+  });
+  return true;
+}
+
 template <class T>
 REEL_INLINE void multiply_batches(const MatmulCall& call) {
   // A multiply-add in registers costs about an eighth of an addition in memory; reading the operands costs extra.
@@ -54,7 +77,11 @@ REEL_INLINE void multiply_batches(const MatmulCall& call) {
       for (int64_t batch = begin; batch < end; ++batch) multiply(product_of<T>(call, batch));
     });
   }
-  for (int64_t batch = 0; batch < call.batches; ++batch) multiply_in_parts(product_of<T>(call, batch), parts);
+  for (int64_t batch = 0; batch < call.batches; ++batch) {
+    const Product<T> whole = product_of<T>(call, batch);
+    const bool deep = whole.a.column_stride != 1 || whole.m * whole.n <= whole.k;
+    if (!deep || !multiply_by_depths(whole, parts)) multiply_in_parts(whole, parts);
+  }
 }
 
 }  // namespace

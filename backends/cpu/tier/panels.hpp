@@ -24,7 +24,6 @@ void copy_panel(const Lines& lines, int64_t position, int64_t count, const T* fr
     for (int64_t k = 0; k < length; ++k) {
       const int64_t in_array = start + k * inner, in_panel = k * stride + column;
       for_vectors<T>(run, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
-        prefetch(kToPanel ? from : to, in_array + 2 * inner + j);
         Vec<T>::load(from + (kToPanel ? in_array : in_panel) + j, lanes)
             .store(to + (kToPanel ? in_panel : in_array) + j, lanes);
       });
@@ -57,10 +56,16 @@ REEL_INLINE Status for_lines(const Lines& lines, int parts, const Arrays<T>& arr
         copies ? Arrays<T>{room, arrays.other ? last : nullptr, arrays.out ? last : nullptr} : arrays;
     for (int64_t position = begin * kWidth, stop = smaller(end * kWidth, positions); position < stop;) {
       const int64_t count = smaller(copies ? width : inner - position % inner, stop - position);
-      const int64_t first = copies ? 0 : position / inner * length * inner + position % inner;
+      const int64_t start = position / inner * length * inner + position % inner, first = copies ? 0 : start;
       if (copies) copy_panel<T, true>(lines, position, count, arrays.x, room, stride);
       if (copies && arrays.other) copy_panel<T, true>(lines, position, count, arrays.other, last, stride);
       for (int64_t i = 0; i < count; i += kWidth) {
+        // Memory works during the arithmetic, on the next panel's inputs and this one's result.
+        for (int64_t k = 0; copies && inner >= width && k < length; ++k) {
+          prefetch(arrays.x, start + k * inner + i + count);
+          if (arrays.other) prefetch(arrays.other, start + k * inner + i + count);
+          if (arrays.out) prefetch(arrays.out, start + k * inner + i);
+        }
         const auto lanes = static_cast<int>(smaller(kWidth, count - i));
         visit(Across<T>{length, position + i, lanes, first + i, copies ? stride : inner}, seen, part);
       }

@@ -17,13 +17,16 @@ void pack(Operand<T> b, int64_t depth, int64_t width, T* packed, int64_t stride)
   using V = Vec<T>;
   if (b.column_stride == 1) {
     for (int64_t k = 0; k < depth; ++k) {
-      for_vectors<T>(width, [&](int64_t j, int64_t lanes)
-                                REEL_LAMBDA { V::load(b.from(k, j).data, lanes).store(packed + k * stride + j); });
+      for_vectors<T>(width, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
+        prefetch(b.from(k, j).data, 8 * b.row_stride);
+        V::load(b.from(k, j).data, lanes).store(packed + k * stride + j);
+      });
     }
     return;
   }
   for_vectors<T>(width, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
     for_vectors<T>(depth, [&](int64_t k, int64_t count) REEL_LAMBDA {
+      for (int64_t row = 0; row < lanes && depth > 4 * V::kWidth; ++row) prefetch(b.from(k, j + row).data, V::kWidth * b.column_stride);
       transpose_block(b.from(k, j).data, b.column_stride, lanes, count, packed + k * stride + j, stride, V::kWidth);
     });
   });

@@ -67,7 +67,17 @@ Tensor product_of_others(const Tensor& x, int axis, bool after, bool on_tape) {
   return products;
 }
 
+/// Whether every product is far from 0 and from overflow. On a GPU, asking would mean waiting.
+bool is_well_scaled(const Tensor& products) {
+  if (products.device().is_cuda() || products.numel() == 0) return false;
+  const Tensor sizes = abs(products);
+  return sizes.min().item() > 1e-30 && sizes.max().item() < 1e30;
+}
+
 void prod_backward(Backward& pass) {
+  if (!pass.builds_graph() && is_well_scaled(pass.result())) {
+    return pass.give(0, against_input(pass, pass.result()) / pass.input(0) * against_input(pass, pass.grad()));
+  }
   const tape::MergedAxes lines(pass.input_shape(0), pass.attributes<Reduced>().axes);
   const Tensor x = lines.merge(pass.input(0));
   Tensor others = product_of_others(x, lines.axis(), false, pass.builds_graph()) *
@@ -143,7 +153,8 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keepdim) {
 }
 
 Tensor prod(const Tensor& x, const Axes& axes, bool keepdim) {
-  return reduce(kProd, ReduceOp::prod, x, {core::resolve_axes("prod", axes, x.shape())}, keepdim, {.inputs = 1});
+  return reduce(kProd, ReduceOp::prod, x, {core::resolve_axes("prod", axes, x.shape())}, keepdim,
+                {.inputs = 1, .result = true});
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keepdim) {

@@ -1,8 +1,6 @@
 // Kernels that follow indices from the user, and report the bad ones.
 
 #include <algorithm>
-#include <cstring>
-#include <numeric>
 #include <type_traits>
 
 #include "../scalar.hpp"
@@ -32,9 +30,9 @@ Status check_indices(const IndexCall& call) {
 template <class T, class Visit>
 void visit_pairs(const IndexCall& call, int64_t begin, int64_t end, int64_t left, int64_t right, Visit visit) {
   const int64_t count = call.count, inner = call.lines.inner;
-  for (int64_t row = begin; row < end;) {
-    const int64_t first = row / count * count, last = std::min(end, first + count);
-    T* table = static_cast<T*>(call.table) + row / count * call.lines.length * inner;
+  for (int64_t row = begin, o = begin / count; row < end; ++o) {
+    const int64_t first = o * count, last = std::min(end, first + count);
+    T* table = static_cast<T*>(call.table) + o * call.lines.length * inner;
     T* picked = static_cast<T*>(call.picked);
     const int64_t* index = call.index;
     if (inner == 1) {
@@ -147,12 +145,6 @@ Status scatter_add(const IndexCall& call) {
       });
     }
   });
-  return Status::ok;
-}
-
-Status iota(int64_t* out, int64_t count) {
-  parallel_for(count, parts_for(count),
-               [&](int64_t begin, int64_t end, int /*part*/) { std::iota(out + begin, out + end, begin); });
   return Status::ok;
 }
 

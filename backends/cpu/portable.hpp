@@ -16,7 +16,6 @@ Status topk(const backend::TopkCall& call);
 Status search(const backend::SearchCall& call);
 Status gather(const backend::IndexCall& call);
 Status scatter_add(const backend::IndexCall& call);
-Status iota(int64_t* out, int64_t count);
 Status confusion(const backend::ConfusionCall& call);
 
 }  // namespace reel::cpu

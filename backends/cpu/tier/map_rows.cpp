@@ -46,6 +46,20 @@ void integer_row(int64_t count, void* any_out, const void* const* any_in, unsign
   }
 }
 
+/// The C library moves long rows without first reading the lines that it overwrites.
+template <class T>
+void copy_row(int64_t count, void* out, const void* const* in, unsigned repeated) {
+  constexpr unsigned char kZeros[sizeof(T)] = {};
+  const auto bytes = static_cast<std::size_t>(count) * sizeof(T);
+  if (count >= 4096 && repeated == 0) {
+    __builtin_memmove(out, in[0], bytes);
+  } else if (count >= 4096 && __builtin_memcmp(in[0], kZeros, sizeof(T)) == 0) {
+    __builtin_memset(out, 0, bytes);
+  } else {
+    float_row<formula::Part<formula::Copy, 0>, T, 0>(count, out, in, repeated);
+  }
+}
+
 template <class Part, int... kInput>
 constexpr void add_part(RowKernels& kernels, std::integer_sequence<int, kInput...> /*inputs*/) {
   RowFunction* by_dtype = kernels.function[Part::kernel];
@@ -64,6 +78,8 @@ consteval RowKernels all_kernels() {
   formula::for_each_part(formula::All{}, [&]<class Part>(Part) {
     add_part<Part>(kernels, std::make_integer_sequence<int, Part::arity>{});
   });
+  kernels.function[formula::kernel_of<formula::Copy>][static_cast<int>(DType::f32)] = copy_row<float>;
+  kernels.function[formula::kernel_of<formula::Copy>][static_cast<int>(DType::f64)] = copy_row<double>;
   return kernels;
 }
 

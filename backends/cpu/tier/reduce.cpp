@@ -149,12 +149,20 @@ struct IntegerReduction {
     A* out = static_cast<A*>(call.out);
     for_lines<T>(
         call, [&](const T* x, int64_t position) { out[position] = row(x, length); },
-        [&](const T* __restrict x, int64_t position, int64_t count) {
-          A* __restrict totals = out + position;
-          for (int64_t i = 0; i < count; ++i) totals[i] = x[i];
-          for (int64_t r = 1; r < length; ++r) {
-            for (int64_t i = 0; i < count; ++i) totals[i] = combine(totals[i], x[r * inner + i]);
+        [&](const T* x, int64_t position, int64_t count) {
+          // Narrow rows that follow each other are taken several at a time, so that they fill the vectors.
+          const int64_t together = count == inner && count < 32 && length >= 16 ? smaller(length / 4, 128 / count) : 1;
+          const int64_t width = together * count;
+          A totals[kColumns];
+          for (int64_t i = 0; i < width; ++i) totals[i] = x[i];
+          for (int64_t r = together; r < length; r += together) {
+            const T* next = x + r * inner;
+            const int64_t used = smaller(together, length - r) * count;
+#pragma omp simd
+            for (int64_t i = 0; i < used; ++i) totals[i] = combine(totals[i], next[i]);
           }
+          for (int64_t i = width - 1; i >= count; --i) totals[i - count] = combine(totals[i - count], totals[i]);
+          for (int64_t i = 0; i < count; ++i) out[position + i] = totals[i];
         });
   }
 };

@@ -1,4 +1,4 @@
-// Running sums and products.
+// Running sums, products and counts.
 
 #include "../../formulas/reductions.hpp"
 #include "../../scalar.hpp"
@@ -53,6 +53,14 @@ Status scan(const ScanCall& call) {
     call.op == ReduceOp::sum ? scan_all<T, formula::SumFold>(call) : scan_all<T, formula::ProdFold>(call);
   };
   is_float(call.dtype) ? with_float(call.dtype, run) : run(int64_t{});
+  return Status::ok;
+}
+
+Status iota(int64_t* out, int64_t count) {
+  parallel_for(count, parts_for(2 * count), [&](int64_t begin, int64_t end, int /*part*/) {
+#pragma omp simd
+    for (int64_t i = begin; i < end; ++i) out[i] = i;
+  });
   return Status::ok;
 }
 

@@ -227,8 +227,8 @@ struct Vec {
 /// Starts to load what lies `offset` elements after `p`, which may be past the end of the array.
 template <class T>
 REEL_INLINE void prefetch(const T* p, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(p) + offset * sizeof(T)), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(p) + offset * sizeof(T)), 0, 2);
 }
 
 /// Calls `step(offset, count)` for each vector of `length` elements. In all calls but the last, `count` is the

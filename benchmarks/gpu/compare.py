@@ -179,7 +179,7 @@ def copy_bandwidth(device: str, seconds: float) -> float:
     """Bytes read and written per microsecond."""
     source = torch.rand(1 << 26, device=device)
     target = torch.empty_like(source)
-    return 2 * source.nbytes / microseconds(lambda: target.copy_(source), device, seconds)
+    return 2 * int(source.nbytes) / microseconds(lambda: target.copy_(source), device, seconds)
 
 
 def main() -> None:

@@ -38,7 +38,9 @@ Tables& tables() {
 bool is_pinned(const void* data, std::size_t bytes) {
   const char* first = static_cast<const char*>(data);
   auto block = tables().pinned.upper_bound(first);
-  return block != tables().pinned.begin() && (--block, first + bytes <= block->first + block->second);
+  if (block == tables().pinned.begin()) return false;
+  --block;
+  return first + bytes <= block->first + block->second;
 }
 
 /// Work must go to a stream of the current device, and never to the default one.

@@ -21,7 +21,7 @@
 // Blocks take turns on the launching thread.
 #define __shared__ thread_local
 // Written after the type, it spares each thread a copy of the parameter.
-#define __grid_constant__ &
+#define __grid_constant__ &  // NOLINT(bugprone-macro-parentheses)
 
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
@@ -100,6 +100,7 @@ cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute /*attribute*/
 
 template <class... Parameters, class... Args>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), const Args&... args) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): some are pointers.
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's parameters have 4 KiB");
   static_assert((std::is_trivially_copyable_v<std::decay_t<Parameters>> && ...), "parameters are copied as bytes");
   const auto run = [&](const std::decay_t<Parameters>&... copies) {

@@ -50,13 +50,18 @@ def read_commands(build: Path) -> dict[Path, Flags]:
     return commands
 
 
+def includes_of(file: Path) -> list[Path]:
+    names = re.findall(r'#include "(.*)"', file.read_text(encoding="utf-8"))
+    return [path for name in names if (path := (file.parent / name).resolve()).is_file()]
+
+
+def needs_optional_header(file: Path) -> bool:
+    return any(OPTIONAL_HEADERS.search(path.read_text(encoding="utf-8")) for path in [file, *includes_of(file)])
+
+
 def group_files(files: list[Path], commands: dict[Path, Flags]) -> dict[Flags, list[Path]]:
     groups: dict[Flags, list[Path]] = defaultdict(list)
-    included = {
-        (file.parent / name).resolve()
-        for file in files
-        for name in re.findall(r'#include "(.*)"', file.read_text(encoding="utf-8"))
-    }
+    included = {path for file in files for path in includes_of(file)}
     # The tests compile each .cu file as host C++, by way of a generated file.
     emulation = next(flags for file, flags in commands.items() if file.name.endswith("_cu.cpp"))
     commands = commands | {file: emulation for file in files if file.suffix == ".cu"}
@@ -65,7 +70,7 @@ def group_files(files: list[Path], commands: dict[Path, Flags]) -> dict[Flags, l
             groups[commands[file]].append(file)
         elif file in included or file.is_relative_to(Path("tests/backends/cuda/emulation/include").resolve()):
             continue
-        elif OPTIONAL_HEADERS.search(file.read_text(encoding="utf-8")):
+        elif needs_optional_header(file):
             print(f"clang-tidy skips {file}, which this build does not compile")
         else:
             neighbour = max(commands, key=lambda other: len(os.path.commonpath([file, other])))

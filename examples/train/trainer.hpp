@@ -51,7 +51,7 @@ class Trainer {
       bar.update(batches_done());
       if (stop != 0 && batches_done() > 0) return std::nullopt;
     }
-    const Score score = test();
+    Score score = test();
     train_losses_.push_back(finite(loss_sum_.item()) / static_cast<double>(train_size_));
     test_losses_.push_back(finite(score.loss));
     loss_sum_.fill_(0);

@@ -124,8 +124,13 @@ void Engine::run_into_leaves() {
   Vector<Pending> finished;
   finished.reserve(32);
   walk([&](Node& node, Tensor& grad) {
-    if (node.is_leaf()) {
-      finished.emplace_back(&node, std::move(grad));
+    if (node.is_leaf() && node.spent) {
+      core::fail(
+          "backward: the graph uses a parameter of shape {} as it was before its module's to(). Make views and "
+          "results after that call.",
+          node.shape);
+    } else if (node.is_leaf()) {
+      if (!node.frozen) finished.emplace_back(&node, std::move(grad));
     } else if (node.extras && node.extras->retains_grad) {
       finished.emplace_back(&node, Tensor(grad));
     }

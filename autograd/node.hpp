@@ -51,7 +51,9 @@ struct Node : core::Counted {
   uint64_t sequence = 0;   ///< Above that of every input.
   int32_t input_count = 0, saved_count = 0, saved_capacity = 0, bytes = 0;
   bool single_use = false;  ///< Whether a backward pass takes something that the next would need.
-  bool spent = false;
+  bool spent =
+      false;  ///< An op's saved arrays are gone, or a leaf has been replaced by one of another dtype or device.
+  bool frozen = false;
   // Of the op's result, and so of the gradient.
   DType dtype;
   const core::Backend* backend;

@@ -82,16 +82,16 @@ Tensor Tensor::set_requires_grad(bool wanted) const {
   if (wanted == requires_grad()) return *this;
   if (!is_leaf()) fail("set_requires_grad: the result of {} cannot be frozen. Use detach().", self.node->op->name);
   if (!is_float(dtype())) fail("set_requires_grad: only f32 and f64 have gradients, got {}", dtype());
-  zero_grad();
   std::swap(self.node, self.frozen);
   if (wanted && !self.node) self.node = tape::Node::leaf(array());
+  self.own_node()->frozen = !wanted;
   return *this;
 }
 
-Tensor Tensor::grad() const { return requires_grad() ? state().node->grad : Tensor(); }
+Tensor Tensor::grad() const { return state().own_node() ? state().own_node()->grad : Tensor(); }
 
 void Tensor::zero_grad() const {
-  if (requires_grad()) state().node->grad = Tensor();
+  if (tape::Node* node = state().own_node()) node->grad = Tensor();
 }
 
 namespace {
@@ -118,7 +118,7 @@ Tensor Tensor::set_name(const std::string& name) const {
 }
 
 std::string Tensor::name() const {
-  const tape::Node* node = (requires_grad() ? state().node : state().frozen).get();
+  const tape::Node* node = state().own_node();
   return node && node->extras ? node->extras->name : std::string();
 }
 

@@ -24,6 +24,8 @@ using StateDict = std::map<std::string, Tensor>;
 namespace tape {
 struct State;
 void destroy(State* state) noexcept;
+template <class T>
+struct OwningSpan;
 struct Hook {
   std::function<Tensor(const Tensor&)> call;
   bool removed = false;
@@ -89,17 +91,26 @@ class Tensor {
     return only_element().as<T>();
   }
   /// All elements in row-major order, converted to T.
-  template <Element T>
+  template <class T>
   std::vector<T> to_vector() const;
   /// The elements of a contiguous CPU tensor that stores T. They last as long as the tensor.
   template <Element T>
-  std::span<const T> data() const {
+  std::span<const T> data() const& {
     return {static_cast<const T*>(host_data("data", dtype_of<T>, false)), static_cast<std::size_t>(numel())};
   }
   /// The same, to write. The call counts as the write, so call it again after using the tensor in an op.
   template <Element T>
-  std::span<T> mutable_data() const {
+  std::span<T> mutable_data() const& {
     return {static_cast<T*>(host_data("mutable_data", dtype_of<T>, true)), static_cast<std::size_t>(numel())};
+  }
+  /// Of a temporary, both give a span that keeps the tensor alive.
+  template <Element T>
+  tape::OwningSpan<const T> data() const&& {
+    return {data<T>(), *this};
+  }
+  template <Element T>
+  tape::OwningSpan<T> mutable_data() const&& {
+    return {mutable_data<T>(), *this};
   }
 
   /// A converted copy, or this tensor if nothing changes.
@@ -135,6 +146,7 @@ class Tensor {
 
   // Writes. Each either keeps gradients right or throws, now or when the stale value would be used.
   const Tensor& fill_(core::Number value) const;
+  const Tensor& zero_() const { return fill_(0); }
   /// Broadcasts and converts `source`, which may be on another device.
   const Tensor& copy_(const Tensor& source) const;
   const Tensor& operator+=(TensorOrNumber other) const;
@@ -241,15 +253,21 @@ namespace tape {
 struct Node;
 void destroy(Node* node) noexcept;
 
+template <class T>
+struct OwningSpan : std::span<T> {
+  Tensor owner;
+};
+
 /// What the handles of one tensor share.
 struct State : core::Counted {
   explicit State(core::Array&& values);
   ~State();
+  Node* own_node() const { return (node ? node : frozen).get(); }
 
   uint32_t rewrites_seen;  ///< If the storage has counted more, a write through a view has outdated this history.
   core::Array array;
   core::Ref<Node> node;    ///< Null unless it requires a gradient.
-  core::Ref<Node> frozen;  ///< A frozen leaf's node, which keeps its hooks and its name.
+  core::Ref<Node> frozen;  ///< A frozen leaf's node, which keeps its gradient, hooks and name.
   bool detached = false;   ///< Whether it shares elements, but no history, with the tensor that it came from.
   bool views_leaf = false;
 };
@@ -271,14 +289,17 @@ HookHandle Tensor::register_hook(Hook hook) const {
   });
 }
 
-template <Element T>
+template <class T>
 std::vector<T> Tensor::to_vector() const {
-  std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(numel());
-  copy_to_host(values.data(), dtype_of<T>);
-  if constexpr (std::is_same_v<T, bool>) {
-    return {values.begin(), values.end()};
-  } else {
+  // Other types, such as size_t, go through the widest of their kind; so does bool, whose vector is packed.
+  using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+  using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, std::conditional_t<Element<T>, T, Wide>>;
+  std::vector<Stored> values(numel());
+  copy_to_host(values.data(), std::is_same_v<T, bool> ? DType::boolean : dtype_of<Stored>);
+  if constexpr (std::is_same_v<T, Stored>) {
     return values;
+  } else {
+    return {values.begin(), values.end()};
   }
 }
 

@@ -39,11 +39,13 @@ void Write::rebase(core::Ref<Node> node) const {
 
 void replace_values(const Tensor& leaf, core::Array values) {
   State& state = leaf.state();
-  // Graphs that already reach the old node expect the old dtype and device, so they keep it.
+  // Graphs that already reach the old node expect the old dtype and device, so they keep it, and fail.
   if (core::Ref<Node>& node = state.node ? state.node : state.frozen) {
     core::Ref<Node> fresh = Node::leaf(values);
     if (node->grad.defined()) fresh->grad = node->grad.to(core::device_of(values.backend())).to(values.dtype());
     fresh->extras = std::move(node->extras);
+    fresh->frozen = node->frozen;
+    node->spent = true;
     node = std::move(fresh);
   }
   state.array = std::move(values);

@@ -18,7 +18,7 @@ def main() -> None:
         return Side(programs / program, variables).run(f"^{name}/", seconds).results[name]
 
     def added(result: Result) -> float:
-        return result.peak_megabytes - result.start_megabytes
+        return float(result.peak_megabytes - result.start_megabytes)
 
     print("Two copies at once: the slower one's time over that of one alone")
     for name in ["mlp-mnist", "mlp-wide", "cnn", "gpt"]:

@@ -52,8 +52,7 @@ void convert_all(const NamedTensors& tensors, Convert convert) {
 }  // namespace
 
 void mark_listed(const Tensor& parameter) {
-  const tape::State& state = parameter.state();
-  const tape::Node* node = (state.node ? state.node : state.frozen).get();
+  const tape::Node* node = parameter.state().own_node();
   if (node && node->extras && node->extras->unlisted) node->extras->unlisted.reset();
 }
 
@@ -74,10 +73,9 @@ Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
 Tensor Module::parameter(const std::string& name, const Tensor& value) {
   require_new_name("parameter", name);
   if (!value.is_leaf()) fail("parameter: '{}' is the result of a recorded op. Register its detach().clone().", name);
-  const bool is_new = !value.requires_grad();
-  value.set_requires_grad(true);
-  tape::Node& node = *value.state().node;
-  if (is_new || !node.extras) {
+  if (!value.state().frozen) value.set_requires_grad(true);
+  tape::Node& node = *value.state().own_node();
+  if (!node.extras) {
     node.need_extras().unlisted =
         std::make_shared<const std::string>(core::text("'{}' of shape {}", name, value.shape()));
   }

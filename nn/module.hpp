@@ -26,7 +26,7 @@ class Module {
   M& add(const std::string& name, M module) {
     return static_cast<M&>(adopt(name, std::make_unique<M>(std::move(module))));
   }
-  /// Registers a tensor to train, and returns it. Two modules may register the same one.
+  /// Registers a tensor to train, and returns it. Two modules may register the same one; a frozen one stays so.
   Tensor parameter(const std::string& name, const Tensor& value);
   /// Registers a tensor that is saved and moved with the module, but not trained.
   Tensor buffer(const std::string& name, const Tensor& value);

@@ -22,7 +22,12 @@ class Sequential : public Callable<Sequential> {
   /// Appends any module whose `forward` takes and returns one tensor.
   template <std::derived_from<Module> M>
   M& push_back(M module) {
-    M& child = add(std::to_string(stages_.size()), std::move(module));
+    return add(std::to_string(stages_.size()), std::move(module));
+  }
+  /// The same, with a name of its own.
+  template <std::derived_from<Module> M>
+  M& add(const std::string& name, M module) {
+    M& child = Module::add(name, std::move(module));
     stages_.push_back(
         {&child, [](Module& self, Tensor&& x) -> Tensor { return static_cast<M&>(self).forward(std::move(x)); }});
     return child;

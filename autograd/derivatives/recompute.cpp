@@ -56,7 +56,13 @@ struct Run : Observer {
     const Override hidden(this_thread.observer, nullptr);
     Tensors norms;
     for (const Tensor& output : outputs) {
-      if (output.defined() && output.requires_grad()) norms.push_back(norm(output));
+      if (!output.defined() || !output.requires_grad() || output.numel() == 0) continue;
+      // The norm alone would miss a change of signs or of order. These weights take nothing from the user's stream.
+      const core::Array weights(output.shape(), output.dtype(), output.array().backend());
+      core::launch(weights.backend(), &core::Backend::random,
+                   backend::RandomCall{backend::Distribution::uniform, weights.dtype(), 1, 0, 0, weights.count(),
+                                       weights.data()});
+      norms.push_back(norm(output) * 4 + sum((Tensor(weights) - 0.5) * output));
     }
     return norms;
   }
@@ -150,7 +156,7 @@ class Segment {
                              first.node->shape == again->shape && first.node->dtype == again->dtype &&
                              first.node->backend == again->backend && first.saved_count == again->saved_count);
     };
-    // Not exactly, since a GPU may add in another order.
+    // Not exactly, since the thread count may have changed.
     const auto same_norm = [](const Tensor& a, const Tensor& b) {
       return allclose(a, b, {.rtol = 1e-5, .atol = 0, .equal_nan = true});
     };

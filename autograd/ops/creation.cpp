@@ -104,9 +104,7 @@ Tensor full(const Shape& shape, Number value, const TensorOptions& options) {
   return filled("full", shape, value, options);
 }
 
-Tensor eye(int64_t size, const TensorOptions& options) { return eye(size, size, options); }
-
-Tensor eye(int64_t rows, int64_t columns, const TensorOptions& options) {
+Tensor core::identity(int64_t rows, int64_t columns, const TensorOptions& options) {
   Tensor result = filled("eye", {rows, columns}, 0.0, options);
   core::fill(result.array().view({std::min(rows, columns)}, {columns + 1}), 1);
   return result;
@@ -184,6 +182,7 @@ Tensor randperm(int64_t count, const TensorOptions& options) {
 
 Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOptions& options) {
   const NoGrad guard;
+  const tape::Override hidden(tape::this_thread.observer, nullptr);
   if (weights.ndim() < 1 || weights.ndim() > 2) {
     fail("multinomial: expected a vector or a matrix of weights, got shape {}", weights.shape());
   }

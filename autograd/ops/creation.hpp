@@ -33,6 +33,7 @@ struct Literal {
 
 Tensor copy_from_host(const void* data, std::size_t count, DType dtype, const Shape& shape,
                       const TensorOptions& options);
+Tensor identity(int64_t rows, int64_t columns, const TensorOptions& options);
 
 }  // namespace core
 
@@ -60,8 +61,10 @@ Tensor ones(const Shape& shape, const TensorOptions& options = {});
 /// The dtype follows the kind of `value`.
 Tensor full(const Shape& shape, core::Number value, const TensorOptions& options = {});
 /// The identity matrix.
-Tensor eye(int64_t size, const TensorOptions& options = {});
-Tensor eye(int64_t rows, int64_t columns, const TensorOptions& options = {});
+inline Tensor eye(int64_t size, const TensorOptions& options = {}) { return core::identity(size, size, options); }
+Tensor eye(int64_t rows, Integer auto columns, const TensorOptions& options = {}) {
+  return core::identity(rows, static_cast<int64_t>(columns), options);
+}
 
 /// From `start`, or 0, up to but not including `stop`. It is i64 if all arguments are integers.
 Tensor arange(core::Number stop, const TensorOptions& options = {});

@@ -1,5 +1,6 @@
 #include "elementwise.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "../grad.hpp"
@@ -17,10 +18,18 @@ const Tensor& require_boolean(const char* op, const Tensor& x) {
   return x;
 }
 
-Tensor integer_power(Tensor base, int64_t exponent) {
-  Tensor result = ones_like(base);
-  for (; exponent > 0; exponent /= 2, base = square(base)) {
-    if (exponent % 2 == 1) result = std::move(result) * base;
+bool is_whole(TensorOrNumber x) { return !is_float(x.tensor() ? x.tensor()->dtype() : x.number().kind()); }
+
+/// By squaring, from the exponent's highest bit down.
+Tensor integer_power(TensorOrNumber base, const Tensor& exponent, DType dtype) {
+  Tensor left = exponent.to(DType::i64), result = ones_like(where(exponent, base, 1)).to(dtype);
+  if (left.numel() > 0 && left.min().item<int64_t>() < 0)
+    core::fail("pow: an integer has no negative power. Convert it to f32.");
+  const auto highest = left.numel() > 0 ? left.max().item<uint64_t>() : 0;
+  for (auto bit = static_cast<int64_t>(std::bit_floor(highest)); bit > 0; bit /= 2) {
+    const Tensor is_set = left >= bit;
+    result = square(result) * where(is_set, base, 1).to(dtype);
+    left = left - is_set * bit;
   }
   return result;
 }
@@ -81,21 +90,22 @@ Tensor tanh(TensorArg x) { return apply<formula::Tanh>(x); }
 Tensor erf(TensorArg x) { return apply<formula::Erf>(x); }
 
 Tensor pow(TensorOrNumber base, TensorOrNumber exponent) {
-  if (base.tensor() && !exponent.tensor()) {
+  if (is_whole(base) && is_whole(exponent)) {
+    if (exponent.tensor()) return integer_power(base, *exponent.tensor(), (base * exponent).dtype());
+    if (const Tensor* x = base.tensor(); x && exponent.number().as<int64_t>() >= 0) {
+      return integer_power(base, full({}, exponent.number(), {.device = x->device()}), x->dtype());
+    }
+  } else if (base.tensor() && !is_whole(base) && !exponent.tensor()) {
+    // The common powers cost a tenth of the general one.
     const Tensor& x = *base.tensor();
     const auto power = exponent.number().as<double>();
-    if (!is_float(x.dtype())) {
-      if (!is_float(exponent.number().kind()) && power >= 0) return integer_power(x, exponent.number().as<int64_t>());
-    } else {
-      // The common powers cost a tenth of the general one.
-      if (power == 1) return x.clone();
-      if (power == 2) return square(x);
-      if (power == 3) return apply<formula::Cube>(x);
-      if (power == 0.5) return sqrt(x);
-      if (power == -0.5) return rsqrt(x);
-      if (power == -1) return 1 / x;
-      if (power == -2) return square(1 / x);
-    }
+    if (power == 1) return x.clone();
+    if (power == 2) return square(x);
+    if (power == 3) return apply<formula::Cube>(x);
+    if (power == 0.5) return sqrt(x);
+    if (power == -0.5) return rsqrt(x);
+    if (power == -1) return 1 / x;
+    if (power == -2) return square(1 / x);
   }
   return apply<formula::Pow>(base, exponent);
 }
@@ -126,6 +136,7 @@ Tensor scaled(const Tensor& factor, const Tensor& value) { return apply<formula:
 
 bool allclose(const Tensor& a, TensorOrNumber b, const AllcloseOptions& options) {
   const NoGrad guard;
+  const tape::Override hidden(tape::this_thread.observer, nullptr);
   const Tensor x = a.to(DType::f64);
   const Tensor y = b.tensor() ? b.tensor()->to(DType::f64) : full({}, b.number(), {DType::f64, a.device()});
   tape::require_one_device("allclose", {&x, &y});

@@ -47,7 +47,7 @@ Tensor sin(TensorArg x);
 Tensor cos(TensorArg x);
 Tensor tanh(TensorArg x);
 Tensor erf(TensorArg x);
-/// An integer tensor to a plain whole power that is not negative stays an integer; other integers give f32.
+/// Integers give integers, but f32 for a plain negative exponent.
 Tensor pow(TensorOrNumber base, TensorOrNumber exponent);
 
 /// NaN wins, and a tie shares the gradient.
@@ -55,6 +55,10 @@ Tensor maximum(TensorOrNumber a, TensorOrNumber b);
 Tensor minimum(TensorOrNumber a, TensorOrNumber b);
 /// minimum(maximum(x, low), high). On a bound, x has gradient 0.
 Tensor clamp(TensorArg x, TensorOrNumber low, TensorOrNumber high);
+/// An exact match, so that std::clamp is not chosen.
+inline Tensor clamp(const Tensor& x, const Tensor& low, const Tensor& high) {
+  return clamp(TensorArg(x), TensorOrNumber(low), TensorOrNumber(high));
+}
 
 struct ClampOptions {
   std::optional<core::Number> min = {};

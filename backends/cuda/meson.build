@@ -30,7 +30,7 @@ if not nvcc.found()
   subdir_done()
 endif
 
-# As on the CPU, contraction is off, so that a value does not depend on which kernel computed it.
+# Contraction is off, so that a value does not depend on which kernel computed it.
 nvcc_flags = ['-std=c++20', '-O2', '--fmad=false', '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wno-unknown-pragmas']
 architectures = get_option('gpu_architectures')
 foreach architecture : architectures

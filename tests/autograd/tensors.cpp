@@ -45,6 +45,10 @@ TEST_CASE("data gives the elements only when they are as asked") {
   const Tensor x = tensor({{1., 2.}, {3., 4.}});
   x.mutable_data<float>()[3] = 7;
   CHECK(x[1].data<float>()[1] == 7);
+  const auto turned = x.transpose(0, 1).contiguous().data<float>();
+  CHECK(full({2, 2}, 9.).array().data() != turned.data());
+  CHECK(turned[1] == 3);
+  CHECK(x.to_vector<std::size_t>().back() == 7);
   CHECK_ERROR(x.data<double>(), "asked for f64");
   CHECK_ERROR(x.transpose(0, 1).data<float>(), "strided");
   CHECK_ERROR(x.item<float>(), "one element");
@@ -58,6 +62,7 @@ TEST_CASE("ranges and constants") {
   CHECK(equal(linspace(-1, 0.5, 4, here()), {-1, -0.5, 0, 0.5}));
   CHECK(equal(linspace(0, 2500, 2501, here()), arange(2501)));
   CHECK(equal(linspace(2, 3, 1, here()), {2}));
+  CHECK(eye(3, {}).shape() == Shape{3, 3});
   CHECK(equal(eye(2, 3, here()), {{1, 0, 0}, {0, 1, 0}}));
   CHECK(equal(full_like(make({1, 2}), 7), {7, 7}));
   CHECK(ones_like(make({1, 2}), {DType::f64, {}, true}).requires_grad());
@@ -75,6 +80,7 @@ TEST_CASE("dtypes meet as in PyTorch") {
   CHECK((bytes + 1).dtype() == DType::u8);
   CHECK((bytes * make({2}, DType::i32)).dtype() == DType::i32);
   CHECK(equal(bytes * 0.5, {100}));
+  CHECK(pow(3, make({0, 17})).to_vector<int64_t>() == std::vector<int64_t>{1, 129140163});
   CHECK(equal(make({7}) / 2, {3.5}));
   CHECK(equal(flags + flags, {true}));
   CHECK(equal(flags + 1, {2}));

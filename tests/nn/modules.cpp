@@ -78,9 +78,34 @@ TEST_CASE("a layer that was never added is reported") {
   CHECK(train_xor(net, optimizer, 1) > 0);
 }
 
+TEST_CASE("a layer added to a Sequential by name is one of its stages") {
+  nn::Sequential net;
+  net.add("gate", nn::ReLU());
+  CHECK(equal(net(make({-1., 2.})), {0, 2}));
+}
+
+TEST_CASE("freezing keeps a gradient, lets none in, and survives sharing") {
+  const Tensor w = leaf({{1., 2.}});
+  w.sum().backward();
+  const Tensor pending = (2 * w).sum();
+  w.set_requires_grad(false);
+  pending.backward();
+  CHECK_FALSE(nn::Linear(w).weight.requires_grad());
+  CHECK(equal(w.set_requires_grad(true).grad(), {{1, 1}}));
+  w.set_requires_grad(false).zero_grad();
+  CHECK_FALSE(w.grad().defined());
+}
+
+TEST_CASE("a graph from before a conversion is refused") {
+  nn::Linear layer(2, 2);
+  const Tensor turned = layer.weight.transpose(0, 1);
+  layer.to(DType::f64);
+  CHECK_ERROR(turned.sum().backward(), "before its module's to()");
+}
+
 TEST_CASE("optimizers take the steps of their definitions") {
   const auto two_steps = [](auto make_optimizer) {
-    const Tensor w = leaf({1.}, DType::f64);
+    Tensor w = leaf({1.}, DType::f64);
     auto optimizer = make_optimizer(Tensors{w});
     for (int i = 0; i < 2; ++i) {
       optimizer.zero_grad();
@@ -89,11 +114,11 @@ TEST_CASE("optimizers take the steps of their definitions") {
     }
     return w;
   };
-  CHECK(close(two_steps([](auto p) { return optim::SGD(p, {.lr = 0.1, .weight_decay = 1}); }), {0.43}));
-  CHECK(close(two_steps([](auto p) { return optim::SGD(p, {.lr = 0.1, .momentum = 0.5}); }), {0.5}));
-  CHECK(close(two_steps([](auto p) { return optim::SGD(p, {0.1, 0.5, 0, true}); }), {0.35}));
-  CHECK(close(two_steps([](auto p) { return optim::Adam(p, {.lr = 0.1}); }), {0.8}));
-  CHECK(close(two_steps([](auto p) { return optim::AdamW(p, {.lr = 0.1, .weight_decay = 1}); }), {0.62}));
+  CHECK(close(two_steps([](const auto& p) { return optim::SGD(p, {.lr = 0.1, .weight_decay = 1}); }), {0.43}));
+  CHECK(close(two_steps([](const auto& p) { return optim::SGD(p, {.lr = 0.1, .momentum = 0.5}); }), {0.5}));
+  CHECK(close(two_steps([](const auto& p) { return optim::SGD(p, {0.1, 0.5, 0, true}); }), {0.35}));
+  CHECK(close(two_steps([](const auto& p) { return optim::Adam(p, {.lr = 0.1}); }), {0.8}));
+  CHECK(close(two_steps([](const auto& p) { return optim::AdamW(p, {.lr = 0.1, .weight_decay = 1}); }), {0.62}));
   CHECK_ERROR(optim::Adam({leaf(1.)}, {.beta1 = 1}), "beta1");
   CHECK_ERROR(optim::SGD({leaf(1.) * 2}), "cannot be trained");
   CHECK_ERROR(optim::SGD(Tensors{}), "empty");

@@ -29,7 +29,9 @@ class Tiers(unittest.TestCase):
     def test_random_programs_agree(self):
         outcomes = {}
         for tier in TIERS:
-            run = subprocess.run([PRINTER], env={**os.environ, "REEL_CPU": tier}, capture_output=True, text=True, check=False)
+            run = subprocess.run(
+                [PRINTER], env={**os.environ, "REEL_CPU": tier}, capture_output=True, text=True, check=False
+            )
             if "this processor runs only" in run.stderr:
                 continue
             self.assertEqual(run.returncode, 0, run.stderr)

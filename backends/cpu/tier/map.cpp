@@ -24,7 +24,7 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
   for (int64_t r = 0; r < rows; ++r) {
     Stored* out = static_cast<Stored*>(to.data) + r * to.row_stride;
     const From* in = static_cast<const From*>(from.data) + r * from.row_stride;
-    if (out_stride == 1 && in_stride == 1 && columns >= 8) {
+    if (out_stride == 1 && in_stride == 1 && columns >= 8) {  // NOLINT(bugprone-branch-clone): it misreads omp loops.
 #pragma omp simd
       for (int64_t c = 0; c < columns; ++c) out[c] = convert<To>(in[c]);
     } else if (out_stride == 1 && in_stride == 2 && columns >= 8 && std::is_same_v<To, From>) {

@@ -8,7 +8,7 @@ namespace reel::cpu::REEL_TIER {
 namespace {
 
 constexpr int64_t kBlockDepth = 512;
-constexpr int64_t kTransposedDepth = 256;  // Each step down a transposed a takes a cache line of its own.
+constexpr int64_t kTransposedDepth = 256;    // Each step down a transposed a takes a cache line of its own.
 constexpr int64_t kPackedBytes = 256 << 10;  // Stays in the L2 cache beside the other operands, and fits any stack.
 
 /// Copies `depth` rows of `width` columns to rows `stride` apart, padded with zeros to whole vectors.
@@ -26,7 +26,8 @@ void pack(Operand<T> b, int64_t depth, int64_t width, T* packed, int64_t stride)
   }
   for_vectors<T>(width, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
     for_vectors<T>(depth, [&](int64_t k, int64_t count) REEL_LAMBDA {
-      for (int64_t row = 0; row < lanes && depth > 4 * V::kWidth; ++row) prefetch(b.from(k, j + row).data, V::kWidth * b.column_stride);
+      for (int64_t row = 0; row < lanes && depth > 4 * V::kWidth; ++row)
+        prefetch(b.from(k, j + row).data, V::kWidth * b.column_stride);
       transpose_block(b.from(k, j).data, b.column_stride, lanes, count, packed + k * stride + j, stride, V::kWidth);
     });
   });

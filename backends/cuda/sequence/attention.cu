@@ -15,6 +15,7 @@ constexpr int kPitch = kSide + 4;  ///< Between rows in shared memory, which spr
 constexpr int kStage = kSide / 2;  ///< How much of their depth two operands bring into shared memory at once.
 static_assert(kAcross * kAcross == kBlock);
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses,modernize-loop-convert): it declares the index of an unrolled loop.
 #define REEL_EACH(i) _Pragma("unroll") for (int i = 0; i < kPatch; ++i)
 
 /// Some rows of one head's matrix. Those past the end read as zeros.

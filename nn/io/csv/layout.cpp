@@ -87,7 +87,8 @@ class Sample {
     // Above a clear header nothing is data. Otherwise a short row may be data, or a header that lacks a name.
     const bool is_clear = named || (layout.has_header && contents_of(top).numbers == 0);
     for (std::size_t i = 0; i < top && !is_clear; ++i) {
-      if (has_one_value(rows_[i]) && !starts_like_number(rows_[i].back())) continue;
+      const Cell first = rows_[i][0];
+      if (has_one_value(rows_[i]) && !is_missing(first) && !starts_like_number(first) && !recurs(i, 0)) continue;
       document_.fail("line {} has {} cells, but most rows have {}. If it is a title, set `skip_lines`.",
                      document_.line_of(rows_[i][0]), rows_[i].size(), width_);
     }
@@ -115,7 +116,10 @@ class Sample {
  private:
   bool is_full(const Row& row) const { return row.size() >= width_ && !has_one_value(row); }
 
-  static bool starts_like_number(Cell cell) { return cell.find_first_of("0123456789+-.") == 0; }
+  static bool starts_like_number(Cell cell) {
+    const std::size_t start = cell.find_first_not_of("<>=~$ ");
+    return start != Cell::npos && cell.find_first_of("0123456789+-.") == start;
+  }
 
   /// Whether a later row of data, and so no second header, has the same text in this column.
   bool recurs(std::size_t top, std::size_t column) const {
@@ -129,8 +133,8 @@ class Sample {
   struct Contents {
     std::size_t numbers = 0;
     std::optional<std::size_t> text_column;
-    bool has_word = false, has_class = false, counts_from_zero = true;
-    bool are_names() const { return has_word && numbers == 0 && !has_class; }
+    bool has_word = false, has_class = false, has_missing = false, counts_from_zero = true;
+    bool are_names() const { return has_word && numbers == 0 && !has_class && !has_missing; }
   };
   Contents contents_of(std::size_t top) const {
     Contents found;
@@ -143,6 +147,8 @@ class Sample {
       } else if (!is_missing(cell)) {
         found.text_column = found.text_column.value_or(column);
         found.has_word = found.has_word || !starts_like_number(cell);
+      } else {
+        found.has_missing = found.has_missing || !cell.empty();
       }
     }
     return found;

@@ -114,12 +114,29 @@ class Reader {
       table_.y = from_data(values, {values.size()}, {options_.dtype});
       return;
     }
+    require_one_spelling(values);
     const auto ranks = ranks_of(values);
     for (const auto& [value, rank] : ranks) table_.class_names.push_back(text("{}", value));
     std::vector<int64_t> classes;
     classes.reserve(values.size());
     for (const double value : values) classes.push_back(ranks.at(value));
     table_.y = from_data(classes, {classes.size()});
+  }
+
+  /// 10 and 10.0 are one class, but 1.1 and 1.10, or 01 and 1, may well be two.
+  void require_one_spelling(const std::vector<double>& values) const {
+    const auto bare = [](Cell label) {
+      const std::size_t last = label.find_last_not_of('0');
+      return last != Cell::npos && (label[last] == '.' || label[last] == ',') ? label.substr(0, last) : label;
+    };
+    std::unordered_map<double, Cell> first;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const Cell other = first.try_emplace(values[i], labels_[i]).first->second;
+      if (bare(other) == bare(labels_[i])) continue;
+      document_.fail_at(labels_[i], layout_.label,
+                        "{} and {} on line {} are one number. Spell each class one way, or start them with a letter.",
+                        excerpt(labels_[i]), excerpt(other), document_.line_of(other));
+    }
   }
 
   void read_class_names() {
@@ -163,8 +180,8 @@ class Reader {
 
   /// In `400,410,420,kind`, only the last name shows that the line is a header.
   void require_no_hidden_header(const std::vector<int64_t>& classes, std::size_t class_count) const {
-    constexpr std::size_t kTellingRowsPerClass = 5;
-    if (layout_.has_header || options_.header || classes.size() < kTellingRowsPerClass * class_count) return;
+    // It tells only if the other classes do repeat.
+    if (layout_.has_header || options_.header || class_count < 2 || classes.size() < 2 * class_count - 1) return;
     if (std::ranges::count(classes, 0) > 1) return;
     document_.fail_at(labels_[0], layout_.label,
                       "no other row has the class {}, so this line could be a header. Set `header`.",

@@ -194,6 +194,13 @@ TEST_CASE("recompute gives the same gradients, also to what it captures") {
   CHECK(hook_calls == 2);
 }
 
+TEST_CASE("recompute notices a captured constant that keeps the result's norm") {
+  const Tensor sign = make({1., 1.});
+  const Tensor y = recompute([&](T h) { return h * sign; }, leaf({1., 2.}));
+  sign *= -1;
+  CHECK_ERROR(y.sum().backward(), "another result");
+}
+
 TEST_CASE("recompute frees what its ops saved") {
   core::Array inner;
   const Tensor x = leaf({1., 2.});

@@ -57,7 +57,7 @@ const bool added_views = add_rows({
     {"split and cat", one_block,
      [](Args x) {
        const Tensors parts = split(x[0], 4, 2);
-       return cat({parts[1], parts[0], parts[1]}, -1);
+       return cat({parts.back(), parts.front(), parts.back()}, -1);
      },
      reading([](Args x) { return x[0].shape().with(2, 8); }, [](Index& i) { i[2] = (i[2] + 4) % 6; })},
     {"stack", [](int64_t n) { return Inputs{{{n, 3}}, {{n, 3}}}; }, [](Args x) { return stack(x, 1); },

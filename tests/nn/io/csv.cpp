@@ -62,6 +62,15 @@ TEST_CASE("a table without a header keeps its first row") {
   CHECK(equal(parse_csv("0,1,2\n3,4,5\n", {.header = true}).y, {5}));
 }
 
+TEST_CASE("a doubtful first row or class is never passed over") {
+  CHECK_ERROR(parse_csv(",,x\n1,2,x\n3,4,z\n"), "line 1");
+  CHECK_ERROR(parse_csv("NA,,\n1,2,x\n3,4,z\n"), "line 1");
+  CHECK_ERROR(parse_csv("2019,2020,kind\n1,2,a\n3,4,b\n5,6,a\n7,8,b\n"), "could be a header");
+  CHECK_ERROR(parse_csv("<0.1,low\n1,high\n3,mid\n5,high\n"), "line 1");
+  CHECK_ERROR(parse_csv("n/a,unknown,x\n1,2,a\n3,4,b\n"), "line 1");
+  CHECK_ERROR(parse_csv("x,y\n1,1.1\n2,1.10\n", {.labels = Labels::classes}), "are one number");
+}
+
 TEST_CASE("labels are numbers or classes") {
   const std::string text = "y,x\n10,1\n9,2\n10.0,3\n";
   const data::Table numbers = parse_csv(text, {.label = "y", .dtype = DType::f64});

@@ -91,7 +91,8 @@ Tensor erf(TensorArg x) { return apply<formula::Erf>(x); }
 
 Tensor pow(TensorOrNumber base, TensorOrNumber exponent) {
   if (is_whole(base) && is_whole(exponent)) {
-    if (exponent.tensor()) return integer_power(base, *exponent.tensor(), (base * exponent).dtype());
+    if (base.tensor()) base = *base.tensor();  // It is read several times, so it must not donate its buffer.
+    if (const Tensor* powers = exponent.tensor()) return integer_power(base, *powers, (base * *powers).dtype());
     if (const Tensor* x = base.tensor(); x && exponent.number().as<int64_t>() >= 0) {
       return integer_power(base, full({}, exponent.number(), {.device = x->device()}), x->dtype());
     }

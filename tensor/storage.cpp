@@ -9,10 +9,20 @@ namespace {
 constexpr int64_t kHeader = pool::kAlignment;
 static_assert(sizeof(Storage) <= kHeader);
 
+// Large blocks start on a huge page. Without a shift, arrays that are walked together would share their cache sets.
+constexpr int64_t kShiftedFrom = 2 << 20, kShiftStep = 4096 + 320, kShifts = 15;
+
+int64_t block_bytes(int64_t bytes) { return kHeader + bytes + (bytes >= kShiftedFrom ? kShifts * kShiftStep : 0); }
+
+int64_t shift_for(const Storage* block, int64_t bytes) {
+  return bytes >= kShiftedFrom ? static_cast<int64_t>((reinterpret_cast<uintptr_t>(block) >> 21) % kShifts) * kShiftStep
+                               : 0;
+}
+
 bool holds_elements(const Storage& storage) { return !storage.borrowed && !storage.backend->allocate; }
 
-Ref<Storage> make_header(const Backend& on, int64_t bytes, int64_t block_bytes) {
-  auto* storage = new (pool::allocate(block_bytes)) Storage;
+Ref<Storage> make_header(const Backend& on, int64_t bytes, int64_t size) {
+  auto* storage = new (pool::allocate(size)) Storage;
   storage->backend = &on;
   storage->bytes = bytes;
   return Ref(storage);
@@ -21,9 +31,9 @@ Ref<Storage> make_header(const Backend& on, int64_t bytes, int64_t block_bytes) 
 }  // namespace
 
 Ref<Storage> Storage::allocate(const Backend& on, int64_t bytes) {
-  Ref<Storage> storage = make_header(on, bytes, on.allocate ? kHeader : kHeader + bytes);
+  Ref<Storage> storage = make_header(on, bytes, on.allocate ? kHeader : block_bytes(bytes));
   if (!on.allocate) {
-    storage->data = reinterpret_cast<char*>(storage.get()) + kHeader;
+    storage->data = reinterpret_cast<char*>(storage.get()) + kHeader + shift_for(storage.get(), bytes);
   } else if (bytes > 0) {
     launch(on, &Backend::allocate, bytes, &storage->data);
   }
@@ -38,7 +48,7 @@ Ref<Storage> Storage::borrow(void* data, int64_t bytes) {
 }
 
 void destroy(Storage* storage) noexcept {
-  if (holds_elements(*storage)) return pool::release(storage, kHeader + storage->bytes);
+  if (holds_elements(*storage)) return pool::release(storage, block_bytes(storage->bytes));
   if (const Backend& on = *storage->backend; !storage->borrowed && storage->data) {
     if (on.activate) on.activate(on.cuda_index);
     on.release(storage->data, storage->bytes);

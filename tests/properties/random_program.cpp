@@ -45,7 +45,7 @@ constexpr Action kOps[] = {
 RandomProgram::RandomProgram(uint64_t seed, int64_t size) {
   manual_seed(seed);
   for (const Shape& shape : {Shape{size, size, size}, Shape{size, size}, Shape{size, 1}})
-    values_.push_back(randn(shape) / 2);
+    values_.push_back(2 * rand(shape) - 1);
   std::mt19937_64 random(seed);
   const Tensors leaves = inputs(DType::f64, Device::cpu());
   Tensors pool = leaves;

@@ -35,15 +35,16 @@ void copy_panel(const Lines& lines, int64_t position, int64_t count, const T* fr
 /// Calls `visit(group, arrays, part)` until every line has been in one group. The group's places are in those arrays.
 template <class T, class Visit>
 REEL_INLINE Status for_lines(const Lines& lines, int parts, const Arrays<T>& arrays, Visit visit) {
-  constexpr int64_t kWidth = Vec<T>::kWidth, kPanelElements = (96 << 10) / sizeof(T), kLongestCopied = 1 << 15;
+  constexpr int64_t kWidth = Vec<T>::kWidth, kPanelElements = (24 << 10) / sizeof(T), kLongestCopied = 1 << 15;
   const int64_t length = lines.length, inner = lines.inner;
   if (inner == 1) {
     for_groups<T>(lines, parts, [&](const auto& group, int part) { visit(group, arrays, part); });
     return Status::ok;
   }
   // Lines that share one compact stretch of memory, or that are too long to copy, stay where they are.
-  const bool copies = length <= kLongestCopied && (inner < kWidth || length * inner > kPanelElements / 4);
-  const int64_t width = smaller(1024, ceil_div(kPanelElements / length + 1, kWidth) * kWidth);
+  const bool copies = length <= kLongestCopied && (inner < kWidth || length * inner > kPanelElements);
+  const int64_t fitting = ceil_div(kPanelElements / length + 1, kWidth) * kWidth, least = length <= 1024 ? 64 : kWidth;
+  const int64_t width = fitting < least ? least : smaller(fitting, 1024);
   const int64_t stride = width | kWidth;  // An odd count of vectors spreads the rows over the cache.
   const int64_t positions = lines.outer * inner;
   bool starved = false;

@@ -56,8 +56,12 @@ void multiply_packed(const Product<T>& p) {
 template <class T>
 REEL_INLINE void block(const Product<T>& p, int64_t left, int64_t right, int64_t front, int64_t depth, T* packed) {
   constexpr int64_t kPanel = kPanelWidth<T>, kTransposedRows = 384 / sizeof(T);
-  // b is used where it lies if each row is read only a few times, or if it all fits in the L1 cache.
-  const bool in_place = p.b.column_stride == 1 && (p.m <= 8 || depth * p.b.row_stride * int64_t{sizeof(T)} <= 32 << 10);
+  // b is used where it lies if each row is read only a few times, or if it stays in the L1 cache: all of it, or one
+  // panel whose rows start on whole lines and spread over the cache's sets.
+  const int64_t row_bytes = p.b.row_stride * int64_t{sizeof(T)};
+  const bool panel_stays = depth * kPanel * sizeof(T) <= 24 << 10 && row_bytes % 64 == 0 && row_bytes % 512 != 0;
+  const bool in_place =
+      p.b.column_stride == 1 && (p.m <= 8 || depth * row_bytes <= 32 << 10 || (panel_stays && p.m <= kTransposedRows));
   const auto padded = [&](int64_t j) REEL_LAMBDA { return padded_panel<T>(right - j); };
   const auto is_packed = [&](int64_t j) REEL_LAMBDA { return !in_place || j + padded(j) > right; };
   for (int64_t j = left; j < right; j += kPanel) {

@@ -87,7 +87,7 @@ TEST_CASE("labels are numbers or classes") {
 
 TEST_CASE("a table's numbers are the nearest doubles") {
   manual_seed(0);
-  const Tensor values = randn({500}, {DType::f64}) * pow(10, randint(-4, 12, {500}));
+  const Tensor values = randn({500}, {DType::f64}) * pow(10.0, randint(-4, 12, {500}));
   std::string text = "x,y\n";
   std::vector<double> expected;
   for (const double value : values.data<double>()) {

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <memory>
 #include <set>
@@ -57,6 +58,8 @@ inline std::u32string read_text(const std::vector<std::string>& paths) {
   std::u32string text;
   std::size_t total = 0;
   for (const std::string& path : paths) {
+    // libc++ would read one as an empty file.
+    if (std::filesystem::is_directory(path)) throw std::runtime_error(path + ": this is a directory, not a text file");
     std::ifstream file(path, std::ios::binary);
     std::string bytes, block(1 << 16, '\0');
     while (file.read(block.data(), std::ssize(block)).gcount() > 0) {

@@ -51,7 +51,8 @@ struct MapCall {
 enum class ReduceOp : uint8_t { sum, prod, max, min, norm, argmax, argmin };
 
 /// One result per position, from lines that are not empty. It is i64 for argmax and argmin (the first of equals) and
-/// for integer sums and products, else `dtype`. NaN wins every comparison. `norm` is Euclidean, and squares in f64.
+/// for integer sums and products, else `dtype`. NaN wins every comparison. `norm` is Euclidean; it and `prod` work in
+/// f64.
 struct ReduceCall {
   ReduceOp op;
   DType dtype;  ///< Never boolean.

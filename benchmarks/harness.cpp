@@ -1,9 +1,9 @@
 #include "harness.hpp"
 
 #include <benchmark/benchmark.h>
-#include <sys/resource.h>
 
 #include <cstdlib>
+#include <fstream>
 #include <random>
 
 namespace bench {
@@ -21,10 +21,13 @@ int setting(const char* name) {
   return value ? std::stoi(value) : 0;
 }
 
+/// From Linux, since getrusage also counts the parent's memory before the exec.
 double peak_megabytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) / 1024;
+  std::ifstream status("/proc/self/status");
+  double kilobytes = 0;
+  for (std::string word; status >> word && word != "VmHWM:";) continue;
+  status >> kilobytes;
+  return kilobytes / 1024;
 }
 
 }  // namespace

@@ -26,7 +26,10 @@ struct SumFold {
   REEL_FORMULA combine(V a, V b) { return a + b; }
 };
 
+/// In f32 the roundings of factors near 1 all lean one way.
 struct ProdFold : SumFold {
+  template <class T>
+  using Accumulator = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
   template <class T>
   static constexpr T identity = 1;
   REEL_FORMULA combine(V a, V b) { return a * b; }

@@ -17,6 +17,13 @@ TEST_CASE("long sums stay accurate along any axis") {
   CHECK(close(softmax(tenths.reshape({-1, 2}), 0).sum(0), {1, 1}));
 }
 
+TEST_CASE("a long product of factors near 1 does not drift") {
+  manual_seed(0);
+  const Tensor x = (rand({2, 50001}, here()) - 0.5) * 2e-4 + 1;
+  CHECK(close(x.prod(1), x.to(DType::f64).prod(1)));
+  CHECK(close(x.transpose(0, 1).clone().prod(0), x.to(DType::f64).prod(1)));
+}
+
 TEST_CASE("the sum of 2^25 ones is exact") {
   if (device().is_cuda()) {
     CHECK(equal(ones({1 << 25}, here()).sum(), 33554432));

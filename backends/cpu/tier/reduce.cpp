@@ -47,6 +47,7 @@ struct FloatReduction {
       const auto narrow = Vec<T>::load(x, count).lanes;
       REEL_UNROLL
       for (int i = 0; i < kWidth; ++i) v.lanes[i] = narrow[i];
+      if (count < kWidth) v = select(V::first_lanes(count), v, kIdentity);
     }
     return Fold::term(v);
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <unordered_set>
 #include <vector>
 
@@ -181,9 +182,10 @@ int run(const std::function<void(const World&)>& body) {
 
   const World world;
   const auto end_job = [&](const char* cause) {
-    std::fflush(stdout);
+    std::fflush(nullptr);
     std::fprintf(stderr, "rank %d: %s\n", world.rank(), cause);
-    MPI_Abort(MPI_COMM_WORLD, 1);
+    // The launcher ends the other ranks. MPI_Abort would too, but its notice can crash Open MPI 4.1's mpirun.
+    std::_Exit(1);
   };
   try {
     body(world);

@@ -10,7 +10,7 @@ inline constexpr int kMaxThreads = 256;
 
 /// Work is counted in vectorised additions of one element. Less than this per thread takes a few microseconds, which
 /// starting the thread and moving its data would eat.
-inline constexpr int64_t kWorkPerThread = int64_t{1} << 16;
+inline constexpr int64_t kWorkPerThread = int64_t{1} << 15;
 
 /// By default OpenMP's count, which respects affinity and OMP_NUM_THREADS, capped by the cgroup's CPU quota.
 int thread_count();

@@ -27,6 +27,16 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def close_cases(ours: Side, peers: list[Side]) -> str:
+    """After a short first turn of the sweep, only these are timed again."""
+    close = [
+        name
+        for name in peers[0].results
+        if min(peer.results[name].time for peer in peers) < 1.3 * ours.results[name].time
+    ]
+    return f"^({'|'.join(close)})/real_time"
+
+
 def measure(arguments: argparse.Namespace) -> tuple[Side, list[Side]]:
     programs, pattern = arguments.build / "benchmarks", SETS.get(arguments.pattern, arguments.pattern)
     common = {"BENCH_SEED": str(arguments.seed), "BENCH_THREADS": str(arguments.threads or 0)}
@@ -35,10 +45,15 @@ def measure(arguments: argparse.Namespace) -> tuple[Side, list[Side]]:
     peers = [Side(programs / "bench_torch", theirs)]
     if not arguments.threads:
         peers.append(Side(programs / "bench_torch", {**theirs, "BENCH_THREADS": "1"}))
-    for _ in range(arguments.rounds):
-        ours.run(f"^limit/|{pattern}", arguments.seconds)
+    for turn in range(arguments.rounds):
+        seconds = arguments.seconds
+        if arguments.pattern == "sweep" and turn == 0:
+            seconds /= 10
+        ours.run(f"^limit/|{pattern}", seconds)
         for peer in peers:
-            peer.run(pattern, arguments.seconds)
+            peer.run(pattern, seconds)
+        if arguments.pattern == "sweep" and turn == 0:
+            pattern = close_cases(ours, peers)
     return ours, peers
 
 

@@ -36,10 +36,20 @@ void pad_backward(Backward& pass) {
 
 constexpr tape::Op kPad{"pad", pad_backward};
 
-/// How far each entry of the last two axes lies above the main diagonal.
-Tensor diagonal_numbers(const char* op, const Tensor& x) {
+/// Zeroes what lies on one side of a diagonal of the last two axes.
+Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool lower) {
   if (x.ndim() < 2) fail("{}: expected at least two axes, got shape {}", op, x.shape());
-  return arange(x.size(-1), {.device = x.device()}) - arange(x.size(-2), {.device = x.device()}).unsqueeze(1);
+  const int64_t rows = x.size(-2), columns = x.size(-1);
+  diagonal = std::clamp(diagonal, -rows, columns);
+  // Only a block at the diagonal needs a mask. The columns on one side of it are all zeros.
+  const int64_t first = lower ? 0 : std::max<int64_t>(diagonal, 0);
+  const int64_t last = lower ? std::min(rows + diagonal, columns) : columns;
+  if (2 * (last - first) < columns) {
+    return pad(triangle(op, slice(x, -1, first, last), diagonal - first, lower), {first, columns - last});
+  }
+  const TensorOptions options{rows + columns <= INT32_MAX ? DType::i32 : DType::i64, x.device()};
+  const Tensor column = arange(columns, options), edge = (arange(rows, options) + diagonal).unsqueeze(1);
+  return where(lower ? column <= edge : column >= edge, x, false);
 }
 
 }  // namespace
@@ -112,7 +122,7 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, core::Number va
   return tape::record(kPad, std::move(result), {&kept}, {}, before);
 }
 
-Tensor tril(const Tensor& x, int64_t diagonal) { return where(diagonal_numbers("tril", x) <= diagonal, x, false); }
-Tensor triu(const Tensor& x, int64_t diagonal) { return where(diagonal_numbers("triu", x) >= diagonal, x, false); }
+Tensor tril(const Tensor& x, int64_t diagonal) { return triangle("tril", x, diagonal, true); }
+Tensor triu(const Tensor& x, int64_t diagonal) { return triangle("triu", x, diagonal, false); }
 
 }  // namespace reel

@@ -1,6 +1,20 @@
 #include "cpu.hpp"
 
+#include "portable.hpp"
+
 namespace reel::cpu {
+namespace {
+
+thread_local backend::Failure last_failure{"", 0, 0, 0};
+
+}  // namespace
+
+const backend::Failure& failure() { return last_failure; }
+
+Status bad_index(const char* op, int64_t value, int64_t position, int64_t limit) {
+  last_failure = {op, value, position, limit};
+  return Status::bad_index;
+}
 
 // Each is tier/table.cpp, compiled with other flags.
 namespace baseline {

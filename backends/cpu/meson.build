@@ -1,7 +1,8 @@
-sources += files('cpu.cpp', 'indexing.cpp', 'ordered.cpp', 'threads.cpp')
+sources += files('confusion.cpp', 'cpu.cpp', 'ordered.cpp', 'threads.cpp')
 
 tier_sources = files(
   'tier/class_loss.cpp',
+  'tier/indexing.cpp',
   'tier/map.cpp',
   'tier/map_rows.cpp',
   'tier/matmul.cpp',

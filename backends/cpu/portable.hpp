@@ -14,8 +14,6 @@ Status bad_index(const char* op, int64_t value, int64_t position, int64_t limit)
 
 Status topk(const backend::TopkCall& call);
 Status search(const backend::SearchCall& call);
-Status gather(const backend::IndexCall& call);
-Status scatter_add(const backend::IndexCall& call);
 Status confusion(const backend::ConfusionCall& call);
 
 }  // namespace reel::cpu

@@ -67,7 +67,8 @@ TEST_CASE("lines across memory give what rows give") {
     const Tensor scores = x.clone().set_requires_grad(true);
     const nn::ClassLossOptions options{.axis = axis};
     const Tensor loss = nn::cross_entropy(scores, labels, options) + nn::cross_entropy(scores, upstream, options) +
-                        nn::nll_loss(scores, labels, options) + (log_softmax(scores, axis) * upstream).mean();
+                        nn::nll_loss(scores, labels, options) + (log_softmax(scores, axis) * upstream).mean() +
+                        (softmax(scores, axis) * upstream).sum() + logsumexp(scores, axis).mean();
     return grad(loss, {scores})[0] * loss;
   };
   for (const Shape& shape : {Shape{2, 21, 1301}, Shape{9, 300, 3}, Shape{1, 33000, 2}, Shape{2, 700, 37}}) {
@@ -76,6 +77,37 @@ TEST_CASE("lines across memory give what rows give") {
     const Tensor by_rows = outcome(x.transpose(1, 2).clone(), labels, upstream.transpose(1, 2).clone(), 2);
     CHECK(allclose(outcome(x, labels, upstream, 1), by_rows.transpose(1, 2), 1e-9, 1e-9));
   }
+}
+
+TEST_CASE("narrow columns and short rows reduce as their transposes do") {
+  manual_seed(6);
+  for (const Shape& shape : {Shape{3, 131, 2}, Shape{2, 67, 3}, Shape{1, 1001, 5}, Shape{4, 40, 8}}) {
+    for (const DType dtype : {DType::f32, DType::f64, DType::i32}) {
+      INFO(shape, " ", dtype);
+      const Tensor x = randint(-50, 50, shape, here()).to(dtype), turned = x.transpose(1, 2).clone();
+      CHECK(equal(x.sum(1), turned.sum(2)));
+      CHECK(equal(x.min(1), turned.min(2)));
+      CHECK(close(x.norm(1), turned.norm(2)));
+      CHECK(equal(x.argmax(2), turned.argmax(1)));
+    }
+  }
+  CHECK(equal(arange(300001, here()).sum(), int64_t{300001} * 150000));
+}
+
+TEST_CASE("triangles of wide and tall matrices end at every diagonal") {
+  for (const Shape& shape : {Shape{2, 3, 11}, Shape{1, 11, 3}, Shape{1, 0, 4}}) {
+    const Tensor x = rand(shape, here()) + 1, above = arange(shape[2], here()) - arange(shape[1], here()).unsqueeze(1);
+    for (const int64_t diagonal : {INT64_MIN, int64_t{-3}, int64_t{0}, int64_t{1}, int64_t{7}, INT64_MAX}) {
+      CHECK(equal(tril(x, diagonal), where(above <= diagonal, x, 0)));
+      CHECK(equal(triu(x, diagonal), where(above >= diagonal, x, 0)));
+    }
+  }
+}
+
+TEST_CASE("results too large for the cache arrive whole" * doctest::skip(device().is_cuda())) {
+  const Tensor x = arange((3 << 20) + 5, {DType::f32}), doubled = x + x;
+  CHECK(doubled.slice(0, 1, x.numel()).to(DType::i32).sum().item<int64_t>() == x.numel() * (x.numel() - 1));
+  CHECK(all(full(x.shape(), 3.0) == 3).item<bool>());
 }
 
 TEST_CASE("single precision functions are within a few roundings everywhere") {

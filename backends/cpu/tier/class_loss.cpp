@@ -86,7 +86,7 @@ class GroupLoss {
   REEL_INLINE T* rests() const { return tops_ + call_.lines.outer * call_.lines.inner; }
 
   REEL_INLINE Summary<V> summarise_and_cache(const T* x, const T* target = nullptr) const {
-    const Summary<V> line = summarise(group_, x, [&](auto at, V) REEL_LAMBDA {
+    const Summary<V> line = summarise<T>(group_, x, [&](auto at, V) REEL_LAMBDA {
       if (target) group_.fetch_next(target, at);
     });
     group_.store_positions(tops_, line.top);

@@ -13,6 +13,8 @@ using namespace backend;
 Status map(const MapCall& call);
 Status reduce(const ReduceCall& call);
 Status scan(const ScanCall& call);
+Status gather(const IndexCall& call);
+Status scatter_add(const IndexCall& call);
 Status iota(int64_t* out, int64_t count);
 Status random(const RandomCall& call);
 Status matmul(const MatmulCall& call);

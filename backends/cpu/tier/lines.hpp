@@ -1,7 +1,8 @@
 #pragma once
 
 // Lets softmax and the class losses be written once for any axis. A kernel is handed a group of lines, and works on
-// vectors that hold either successive classes of one line (Along) or one class of several lines (Across).
+// vectors that hold either successive classes of one line (Along) or one class of several lines (Across, and
+// Panel in panels.hpp).
 
 #include "../../formulas/losses.hpp"
 #include "kernels.hpp"
@@ -15,33 +16,55 @@ inline constexpr int64_t kShortLine = 48;
 template <class T>
 using LineBuffer = Vec<T>[kShortLine];
 
-/// Adds `term(i)` for i below `count`, in blocks of blocks, so that long lines keep their accuracy.
-template <class V, class Term>
-REEL_INLINE V blocked_sum(int64_t count, Term term) {
+/// Adds up `count` terms in blocks of blocks, so that long lines keep their accuracy.
+template <class Sum, class AddTerm, class AddSum>
+REEL_INLINE Sum in_blocks(int64_t count, AddTerm add_term, AddSum add_sum) {
   constexpr int64_t kBlock = 64;
-  V total = 0;
+  Sum total = 0;
   for (int64_t i = 0; i < count;) {
-    V blocks = 0;
+    Sum blocks = 0;
     for (const int64_t blocks_end = smaller(count, i + kBlock * kBlock); i < blocks_end;) {
-      V block = 0;
-      for (const int64_t end = smaller(blocks_end, i + kBlock); i < end; ++i) block = block + term(i);
-      blocks = blocks + block;
+      Sum block = 0;
+      for (const int64_t end = smaller(blocks_end, i + kBlock); i < end; ++i) add_term(block, i);
+      add_sum(blocks, block);
     }
-    total = total + blocks;
+    add_sum(total, blocks);
   }
   return total;
 }
 
+template <class V, class Term>
+REEL_INLINE V blocked_sum(int64_t count, Term term) {
+  return in_blocks<V>(
+      count, [&](V& total, int64_t i) REEL_LAMBDA { total = total + term(i); },
+      [](V& total, V part) REEL_LAMBDA { total = total + part; });
+}
+
+/// For the groups in which one vector holds a value for each line.
+struct OneVector {
+  /// The part of a value per line that belongs to a cursor's lines.
+  template <class V>
+  REEL_INLINE static V& of(V& values) {
+    return values;
+  }
+  /// Computes a value per line from others.
+  template <class F, class... Values>
+  REEL_INLINE static auto per_line(F f, Values... values) {
+    return f(values...);
+  }
+};
+
 /// One line of adjacent elements.
 template <class T>
-struct Along {
+struct Along : OneVector {
   using V = Vec<T>;
+  using PerLine = V;
   static constexpr int count = 1;
   static constexpr int64_t class_stride = 1;
   int64_t length, position;
 
   /// One vector's worth of classes.
-  struct Cursor {
+  struct Cursor : OneVector {
     int64_t offset, lanes;
     REEL_INLINE V load(const T* line) const { return V::load(line + offset, lanes); }
     REEL_INLINE V per_class(const T* values) const { return load(values); }
@@ -56,6 +79,8 @@ struct Along {
   REEL_INLINE int64_t start(int /*lane*/) const { return position * length; }
   /// What cursors load the array through.
   REEL_INLINE const T* read(const T* array, V* /*buffer*/) const { return array + start(0); }
+  /// The same for one pass.
+  REEL_INLINE const T* read_once(const T* array, V* buffer) const { return read(array, buffer); }
   /// What cursors store to. The array has the values after `commit`.
   REEL_INLINE T* write(T* array, V* /*buffer*/) const { return array + start(0); }
   REEL_INLINE void commit(T* /*array*/, const V* /*buffer*/) const {}
@@ -65,13 +90,13 @@ struct Along {
 
   template <class F>
   REEL_INLINE void each(F f) const {
-    for_vectors<T>(length, [&](int64_t i, int64_t lanes) REEL_LAMBDA { f(Cursor{i, lanes}); });
+    for_vectors<T>(length, [&](int64_t i, int64_t lanes) REEL_LAMBDA { f(Cursor{{}, i, lanes}); });
   }
   template <class F>
   REEL_INLINE V sum(F term) const {
     const int64_t whole = length / V::kWidth;
-    V total = blocked_sum<V>(whole, [&](int64_t i) REEL_LAMBDA { return term(Cursor{i * V::kWidth, V::kWidth}); });
-    if (const Cursor tail{whole * V::kWidth, length % V::kWidth}; tail.lanes > 0)
+    V total = blocked_sum<V>(whole, [&](int64_t i) REEL_LAMBDA { return term(Cursor{{}, i * V::kWidth, V::kWidth}); });
+    if (const Cursor tail{{}, whole * V::kWidth, length % V::kWidth}; tail.lanes > 0)
       total = total + tail.valid(term(tail), 0);
     return total.total();
   }
@@ -90,13 +115,14 @@ struct Along {
 
 /// Up to kWidth lines, one per lane.
 template <class T>
-struct Across {
+struct Across : OneVector {
   using V = Vec<T>;
+  using PerLine = V;
   int64_t length, position;
   int count;
   int64_t first, class_stride;  ///< Where the first line starts, and the step along it.
 
-  struct Cursor {
+  struct Cursor : OneVector {
     int64_t k, offset, lanes;
     REEL_INLINE V load(const T* line) const { return V::load(line + offset, lanes); }
     REEL_INLINE V per_class(const T* values) const { return values[k]; }
@@ -106,7 +132,7 @@ struct Across {
 
   REEL_INLINE bool buffered() const { return class_stride == 1; }
   REEL_INLINE Cursor at(int64_t k) const {
-    return buffered() ? Cursor{k, k * V::kWidth, V::kWidth} : Cursor{k, k * class_stride, count};
+    return buffered() ? Cursor{{}, k, k * V::kWidth, V::kWidth} : Cursor{{}, k, k * class_stride, count};
   }
   REEL_INLINE int64_t start(int lane) const { return first + lane * (class_stride == 1 ? length : 1); }
 
@@ -120,6 +146,7 @@ struct Across {
     }
     return copy;
   }
+  REEL_INLINE const T* read_once(const T* array, V* buffer) const { return read(array, buffer); }
   REEL_INLINE T* write(T* array, V* buffer) const { return buffered() ? reinterpret_cast<T*>(buffer) : array + first; }
   void commit(T* array, const V* buffer) const {
     for (int64_t k = 0; buffered() && k < length; k += V::kWidth) {
@@ -171,43 +198,44 @@ REEL_INLINE void for_groups(const Lines& lines, int parts, Visit visit) {
   const int64_t length = lines.length, rows = lines.outer;
   if (length > kShortLine) {
     return parallel_for(rows, parts, [&](int64_t begin, int64_t end, int part) {
-      for (int64_t row = begin; row < end; ++row) visit(Along<T>{length, row}, part);
+      for (int64_t row = begin; row < end; ++row) visit(Along<T>{{}, length, row}, part);
     });
   }
   parallel_for(ceil_div(rows, kWidth), parts, [&](int64_t begin, int64_t end, int part) {
     for (int64_t row = begin * kWidth; row < end * kWidth; row += kWidth) {
-      visit(Across<T>{length, row, static_cast<int>(smaller(kWidth, rows - row)), row * length, 1}, part);
+      visit(Across<T>{{}, length, row, static_cast<int>(smaller(kWidth, rows - row)), row * length, 1}, part);
     }
   });
 }
 
 /// See formulas/losses.hpp.
-template <class V>
+template <class PerLine>
 struct Summary {
-  V top, rest;
+  PerLine top, rest;
 };
 
 /// Also hands each exp(shifted(x, top)) to `keep(cursor, value)`.
-template <class Group, class T, class Keep>
-REEL_INLINE Summary<Vec<T>> summarise(const Group& group, const T* x, Keep keep) {
+template <class T, class Group, class Values, class Keep>
+REEL_INLINE Summary<typename Group::PerLine> summarise(const Group& group, const Values& x, Keep keep) {
   using V = Vec<T>;
-  V top = -formula::kInfinity;
-  group.each([&](auto at) REEL_LAMBDA { top = fast_max(top, at.valid(at.load(x), top)); });
-  top = group.finish_max(top);
-  V seen = 0;  // 1 in the lanes that have met a top entry. The first in each lane stays out of the sum.
-  const V others = group.sum([&](auto at) REEL_LAMBDA {
-    const V value = at.load(x), power = exp(value - top), term = select(value == top, seen, power);
+  typename Group::PerLine tops = -formula::kInfinity;
+  group.each([&](auto at) REEL_LAMBDA { at.of(tops) = fast_max(at.of(tops), at.valid(at.load(x), at.of(tops))); });
+  tops = group.per_line([&](V top) REEL_LAMBDA { return group.finish_max(top); }, tops);
+  typename Group::PerLine met = 0;  // 1 in the lanes that have met a top entry. The first in each stays out of the sum.
+  const auto others = group.sum([&](auto at) REEL_LAMBDA {
+    const V value = at.load(x), top = at.of(tops), seen = at.of(met), power = exp(value - top);
     group.fetch_next(x, at);
     keep(at, select(value == top, 1, power));
-    seen = at.valid(select(value == top, 1, seen), seen);
-    return term;
+    at.of(met) = at.valid(select(value == top, 1, seen), seen);
+    return select(value == top, seen, power);
   });
-  return {top, others + (group.finish_sum(seen) - 1)};
+  return {tops,
+          group.per_line([&](V sum, V seen) REEL_LAMBDA { return sum + (group.finish_sum(seen) - 1); }, others, met)};
 }
 
-template <class Group, class T>
-REEL_INLINE Summary<Vec<T>> summarise(const Group& group, const T* x) {
-  return summarise(group, x, [](auto, auto) REEL_LAMBDA {});
+template <class T, class Group, class Values>
+REEL_INLINE auto summarise(const Group& group, const Values& x) {
+  return summarise<T>(group, x, [](auto, auto) REEL_LAMBDA {});
 }
 
 }  // namespace reel::cpu::REEL_TIER

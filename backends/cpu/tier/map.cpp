@@ -14,6 +14,7 @@ struct Tile {
   void* data;
   DType dtype;
   int64_t row_stride, column_stride;
+  Tile transposed() const { return {data, dtype, column_stride, row_stride}; }
 };
 
 template <class To, class From>
@@ -57,6 +58,9 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
       from.column_stride > 1 && smaller(rows, columns) > 2) {
     return (size_of(to.dtype) == 4 ? transpose_tile<float> : transpose_tile<double>)(to, from, rows, columns);
   }
+  if (columns < 8 && rows > columns) {  // The longer side makes the inner loop.
+    return convert_tile(to.transposed(), from.transposed(), columns, rows);
+  }
   with_type(to.dtype, [&]<class To>(To) {
     with_type(from.dtype, [&]<class From>(From) {
       convert_tile<To, std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>>(to, from, rows, columns);
@@ -90,16 +94,15 @@ class Tiling {
 
   void run(int64_t begin, int64_t end) const {
     Buffers buffers;
+    int64_t index[kMaxRank];
+    for (int64_t axis = last_, rest = begin; axis >= 0; --axis) {
+      const int64_t count = ceil_div(call_.shape[axis], step(axis));
+      index[axis] = rest % count * step(axis);
+      rest /= count;
+    }
     for (int64_t number = begin; number < end; ++number) {
-      int64_t index[kMaxRank];
-      index[last_] = number % across_ * tile_columns_;
-      int64_t rest = number / across_;
-      for (int axis = last_ - 1; axis >= 0; --axis) {
-        const int64_t size = axis == last_ - 1 ? down_ : call_.shape[axis];
-        index[axis] = rest % size * (axis == last_ - 1 ? tile_rows_ : 1);
-        rest /= size;
-      }
       run_tile(index, buffers);
+      for (int axis = last_; axis >= 0 && (index[axis] += step(axis)) >= call_.shape[axis]; --axis) index[axis] = 0;
     }
   }
 
@@ -109,6 +112,8 @@ class Tiling {
     alignas(64) unsigned char out[kTileElements * 8];
     const void* holds[kMaxMapInputs] = {};  ///< The full tile that each buffer was filled from; broadcasts repeat it.
   };
+
+  int64_t step(int64_t axis) const { return axis == last_ ? tile_columns_ : (axis == last_ - 1 ? tile_rows_ : 1); }
 
   Tile tile_of(const MapOperand& operand, const int64_t* index) const {
     int64_t offset = 0;
@@ -161,14 +166,17 @@ class Tiling {
   constexpr int64_t kGrain = 64;  // So that threads share no cache line.
   const int64_t count = call.shape[0], size = size_of(call.dtype);
   const int parts = parts_for(count * row_kernels.cost[call.kernel]);
+  bool streams = count * size >= kStreamedBytes && reinterpret_cast<uintptr_t>(call.out.data) % 64 == 0;
+  for (int i = 0; i < call.inputs; ++i) streams = streams && call.in[i].data != call.out.data;
   parallel_for(ceil_div(count, kGrain), parts, [&](int64_t begin, int64_t end, int /*part*/) {
     const int64_t start = begin * kGrain;
     const void* in[kMaxMapInputs];
     for (int i = 0; i < call.inputs; ++i) {
       in[i] = static_cast<const char*>(data_of(call.in[i])) + (repeated >> i & 1 ? 0 : start * size);
     }
-    row_kernels.function[call.kernel][static_cast<int>(call.dtype)](
-        smaller(end * kGrain, count) - start, static_cast<char*>(call.out.data) + start * size, in, repeated);
+    row_kernels.function[call.kernel][static_cast<int>(call.dtype)](smaller(end * kGrain, count) - start,
+                                                                    static_cast<char*>(call.out.data) + start * size,
+                                                                    in, repeated | (streams ? kStreams : 0));
   });
   return Status::ok;
 }

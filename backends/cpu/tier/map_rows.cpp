@@ -13,12 +13,16 @@ void float_row(int64_t count, void* any_out, const void* const* any_in, unsigned
   using V = Vec<T>;
   T* out = static_cast<T*>(any_out);
   const T* in[] = {static_cast<const T*>(any_in[kInput])...};
-  if (count == 1) repeated = ~0U;
+  if (count == 1) repeated = kStreams - 1;
   const auto result = [&](int64_t i, int64_t lanes) REEL_LAMBDA {
     return Part::apply((repeated >> kInput & 1 ? V(*in[kInput]) : V::load(in[kInput] + i, lanes))...);
   };
   int64_t i = 0;
-  for (; i + V::kWidth <= count; i += V::kWidth) result(i, V::kWidth).store(out + i);
+  for (; i + V::kWidth <= count; i += V::kWidth) {
+    const V value = result(i, V::kWidth);
+    (repeated & kStreams) != 0 ? value.stream(out + i) : value.store(out + i);
+  }
+  if ((repeated & kStreams) != 0) finish_streaming();
   if (i == count) return;
   const V tail = result(i, count - i);
   // The next op can read a plain store at once, but must wait for a masked one.
@@ -51,7 +55,7 @@ template <class T>
 void copy_row(int64_t count, void* out, const void* const* in, unsigned repeated) {
   constexpr unsigned char kZeros[sizeof(T)] = {};
   const auto bytes = static_cast<std::size_t>(count) * sizeof(T);
-  if (count >= 4096 && repeated == 0) {
+  if (count >= 4096 && (repeated & 1) == 0) {
     __builtin_memmove(out, in[0], bytes);
   } else if (count >= 4096 && __builtin_memcmp(in[0], kZeros, sizeof(T)) == 0) {
     __builtin_memset(out, 0, bytes);

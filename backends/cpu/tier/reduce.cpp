@@ -32,6 +32,17 @@ REEL_INLINE void for_lines(const ReduceCall& call, Row row, Columns columns) {
   });
 }
 
+/// Shares a lone line out among the threads.
+template <class A, class T, class Row, class Combine>
+REEL_INLINE A only_line(const T* x, int64_t length, Row row, Combine combine) {
+  const int parts = parts_for(length);
+  A partial[kMaxThreads];
+  parallel_for(length, parts,
+               [&](int64_t begin, int64_t end, int part) { partial[part] = row(x + begin, end - begin); });
+  for (int part = 1; part < parts; ++part) partial[0] = combine(partial[0], partial[part]);
+  return partial[0];
+}
+
 template <class Fold, class T>
 struct FloatReduction {
   using A = typename Fold::template Accumulator<T>;
@@ -98,6 +109,19 @@ struct FloatReduction {
     for (int64_t i = 0; i < ceil_div(count, kWidth); ++i) out[i] = Fold::combine(out[i], second[i]);
   }
 
+  /// The same for all the columns of a narrow matrix. Several rows make one, so that they fill the vectors.
+  static void narrow_columns(const T* x, int64_t rows, int64_t count, V* out) {
+    const int64_t together = 4 * kWidth / count, whole = rows / together, left = rows % together * count;
+    A totals[4 * kWidth];
+    columns(x, whole, together * count, together * count, out);
+    for_vectors<A>(together * count, [&](int64_t i, int64_t /*lanes*/) REEL_LAMBDA {
+      const V last = i < left ? term(x + whole * together * count + i, smaller(kWidth, left - i)) : V(kIdentity);
+      Fold::combine(out[i / kWidth], last).store(totals + i);
+    });
+    out[0] = V::load(totals, count);
+    for (int64_t r = 1; r < together; ++r) out[0] = Fold::combine(out[0], V::load(totals + r * count, count));
+  }
+
   static REEL_INLINE V finish(V total, const ReduceCall& call) {
     if constexpr (std::is_same_v<Fold, formula::NormFold>) return sqrt(total);
     return call.divisor == 1 ? total : total / call.divisor;
@@ -106,13 +130,10 @@ struct FloatReduction {
   static void run(const ReduceCall& call) {
     const int64_t length = call.lines.length, inner = call.lines.inner;
     T* out = static_cast<T*>(call.out);
-    if (const int parts = parts_for(length); parts > 1 && call.lines.outer * inner == 1) {
-      A partial[kMaxThreads];
-      parallel_for(length, parts, [&](int64_t begin, int64_t end, int part) {
-        partial[part] = row(static_cast<const T*>(call.x) + begin, end - begin);
-      });
-      V total = kIdentity;
-      for (int part = 0; part < parts; ++part) total = Fold::combine(total, V(partial[part]));
+    if (call.lines.outer * inner == 1) {
+      const A total = only_line<A>(
+          static_cast<const T*>(call.x), length, [](const T* x, int64_t count) { return row(x, count); },
+          [](A a, A b) { return Fold::combine(V(a), V(b)).first(); });
       *out = static_cast<T>(finish(total, call).first());
       return;
     }
@@ -121,7 +142,9 @@ struct FloatReduction {
         [&](const T* x, int64_t position) { out[position] = static_cast<T>(finish(row(x, length), call).first()); },
         [&](const T* x, int64_t position, int64_t count) {
           V totals[kColumns / kWidth];
-          columns(x, length, inner, count, totals);
+          count == inner && 2 * count <= kWidth&& length* count >= 8 * kWidth
+              ? narrow_columns(x, length, count, totals)
+              : columns(x, length, inner, count, totals);
           for_vectors<A>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
             const V result = finish(totals[i / kWidth], call);
             if constexpr (std::is_same_v<A, T>) {
@@ -148,6 +171,12 @@ struct IntegerReduction {
   static void run(const ReduceCall& call) {
     const int64_t length = call.lines.length, inner = call.lines.inner;
     A* out = static_cast<A*>(call.out);
+    if (call.lines.outer * inner == 1) {
+      *out = only_line<A>(
+          static_cast<const T*>(call.x), length, [](const T* x, int64_t count) { return row(x, count); },
+          [](A a, A b) { return combine(a, b); });
+      return;
+    }
     for_lines<T>(
         call, [&](const T* x, int64_t position) { out[position] = row(x, length); },
         [&](const T* x, int64_t position, int64_t count) {
@@ -174,6 +203,16 @@ using Reducer = std::conditional_t<std::is_floating_point_v<T>, FloatReduction<F
 /// Finding the best value, and then its first place, keeps both passes vectorised.
 template <class Fold, class T>
 int64_t best_of_row(const T* x, int64_t length) {
+  if (length < 12) {
+    int64_t place = 0;
+    T best = x[0];
+    for (int64_t i = 1; i < length; ++i) {
+      const bool better = Fold::beats(x[i], best);
+      best = better ? x[i] : best;
+      place = better ? i : place;
+    }
+    return place;
+  }
   const T best = Reducer<Fold, T>::row(x, length);
   if constexpr (std::is_floating_point_v<T>) {
     using V = Vec<T>;

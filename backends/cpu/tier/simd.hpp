@@ -50,6 +50,19 @@ struct Vec {
   static REEL_INLINE Vec load(const T* p) { return Batch::load_unaligned(p); }
   REEL_INLINE void store(T* p) const { batch().store_unaligned(p); }
 
+  /// Stores to an aligned place past the caches, without reading it first. See `finish_streaming`.
+  REEL_INLINE void stream(T* p) const {
+#if defined(__AVX512F__)
+    _mm512_stream_ps(reinterpret_cast<float*>(p), reinterpret_cast<__m512>(lanes));
+#elif defined(__AVX2__)
+    _mm256_stream_ps(reinterpret_cast<float*>(p), reinterpret_cast<__m256>(lanes));
+#elif defined(__x86_64__)
+    _mm_stream_ps(reinterpret_cast<float*>(p), reinterpret_cast<__m128>(lanes));
+#else
+    store(p);
+#endif
+  }
+
   /// 0, 1, 2, ...
   static REEL_INLINE Vec iota() { return iota(std::make_integer_sequence<int, kWidth>{}); }
   static REEL_INLINE Mask<T> first_lanes(int64_t count) {
@@ -176,15 +189,17 @@ struct Vec {
       result = select(ordinary, result, 1);
       left = select(ordinary, 0, left);
     }
-    for (int i = 0; i < kWidth && any(left > 0); ++i) {
-      if (left.lanes[i] == 0) continue;
-      if constexpr (sizeof(T) == 4) result.lanes[i] = __builtin_powf(a.lanes[i], b.lanes[i]);
-      if constexpr (sizeof(T) == 8) result.lanes[i] = __builtin_pow(a.lanes[i], b.lanes[i]);
-    }
-    return result;
+    return any(left > 0) ? select(left > 0, library_pow(a, b), result) : result;
   }
 
  private:
+  [[gnu::noinline]] static Vec library_pow(Vec a, Vec b) {
+    T bases[kWidth], exponents[kWidth];
+    a.store(bases), b.store(exponents);
+    for (int i = 0; i < kWidth; ++i) bases[i] = static_cast<T>(__builtin_pow(bases[i], exponents[i]));
+    return load(bases);
+  }
+
   template <class F>
   static REEL_INLINE Vec in_doubles(Vec a, Vec b, F f) {
     using Wide = Vec<std::conditional_t<sizeof(T) == 4, double, T>>;
@@ -223,6 +238,13 @@ struct Vec {
     b.lanes = __builtin_shufflevector(upper, lower, (kLane & kBlock ? kLane + kWidth : kLane + kBlock)...);
   }
 };
+
+/// Lets other threads see what this one has streamed.
+REEL_INLINE void finish_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
 
 /// Starts to load what lies `offset` elements after `p`, which may be past the end of the array.
 template <class T>

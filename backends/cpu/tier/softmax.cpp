@@ -4,60 +4,81 @@ namespace reel::cpu::REEL_TIER {
 namespace {
 
 template <class T, class Group>
-void forward(const SoftmaxCall& call, const Group& group, const Arrays<T>& arrays) {
+void forward(const SoftmaxCall& call, const Group group, Vec<T>* buffer) {
   using V = Vec<T>;
-  LineBuffer<T> buffer;
-  const T* x = group.read(arrays.x, buffer);
-  if (call.op == SoftmaxOp::softmax) {
-    T* out = group.write(arrays.out, buffer);
-    const V scale = 1 / (1 + summarise(group, x, [&](auto at, V power) REEL_LAMBDA { at.store(out, power); }).rest);
-    group.each([&](auto at) REEL_LAMBDA { at.store(out, at.load(out) * scale); });
-  } else {
-    const Summary<V> line = summarise(group, x);
-    const V log_sum = log1p(line.rest);
-    if (call.op == SoftmaxOp::logsumexp) return group.store_positions(static_cast<T*>(call.out), line.top + log_sum);
-    T* out = group.write(arrays.out, buffer);
-    group.each([&](auto at) REEL_LAMBDA { at.store(out, formula::log_probability(at.load(x), line.top, log_sum)); });
+  const auto x = group.read(static_cast<const T*>(call.values), buffer);
+  T* const result = static_cast<T*>(call.out);
+  if (call.op == SoftmaxOp::logsumexp) {
+    const auto line = summarise<T>(group, x);
+    return group.store_positions(
+        result, group.per_line([](V top, V rest) REEL_LAMBDA { return top + log1p(rest); }, line.top, line.rest));
   }
-  group.commit(arrays.out, buffer);
+  const auto out = group.write(result, buffer);
+  if (call.op == SoftmaxOp::softmax) {
+    const auto line = summarise<T>(group, x, [&](auto at, V power) REEL_LAMBDA {
+      group.fetch_next(out, at);
+      at.store(out, power);
+    });
+    const auto scale = group.per_line([](V rest) REEL_LAMBDA { return 1 / (1 + rest); }, line.rest);
+    group.each([&](auto at) REEL_LAMBDA { at.store(out, at.load(out) * at.of(scale)); });
+  } else {
+    const auto line = summarise<T>(group, x, [&](auto at, V) REEL_LAMBDA { group.fetch_next(out, at); });
+    const auto log_sum = group.per_line([](V rest) REEL_LAMBDA { return log1p(rest); }, line.rest);
+    group.each([&](auto at) REEL_LAMBDA {
+      at.store(out, formula::log_probability(at.load(x), at.of(line.top), at.of(log_sum)));
+    });
+  }
+  group.commit(result, buffer);
 }
 
 template <class T, class Group>
-void backward(const SoftmaxCall& call, const Group& group, const Arrays<T>& arrays) {
-  using V = Vec<T>;
-  LineBuffer<T> y_buffer, buffer;
-  const T* y = group.read(arrays.x, y_buffer);
-  const T* g = group.read(arrays.other, buffer);
-  T* out = group.write(arrays.out, buffer);
-  if (call.op == SoftmaxOp::softmax) {
-    const V dot = group.sum([&](auto at) REEL_LAMBDA { return formula::scaled(at.load(y), at.load(g)); });
-    group.each([&](auto at) REEL_LAMBDA { at.store(out, formula::softmax_grad(at.load(g), at.load(y), dot)); });
-  } else {
-    const V total = group.sum([&](auto at) REEL_LAMBDA { return at.load(g); });
+void backward(const SoftmaxCall& call, const Group group, Vec<T>* buffer, Vec<T>* y_buffer) {
+  const auto* values = static_cast<const T*>(call.values);
+  const auto y = call.op == SoftmaxOp::softmax ? group.read(values, y_buffer) : group.read_once(values, y_buffer);
+  const auto g = group.read(static_cast<const T*>(call.grad), buffer);
+  const auto out = group.write(static_cast<T*>(call.out), buffer);
+  const auto write = [&](auto gradient) REEL_LAMBDA {
     group.each([&](auto at) REEL_LAMBDA {
       group.fetch_next(g, at);
-      at.store(out, formula::log_softmax_grad(at.load(g), at.load(y), total));
+      group.fetch_next(y, at);
+      at.store(out, gradient(at));
     });
+  };
+  if (call.op == SoftmaxOp::softmax) {
+    const auto dot = group.sum([&](auto at) REEL_LAMBDA { return formula::scaled(at.load(y), at.load(g)); });
+    write([&](auto at) REEL_LAMBDA { return formula::softmax_grad(at.load(g), at.load(y), at.of(dot)); });
+  } else {
+    const auto total = group.sum([&](auto at) REEL_LAMBDA { return at.load(g); });
+    write([&](auto at) REEL_LAMBDA { return formula::log_softmax_grad(at.load(g), at.load(y), at.of(total)); });
   }
-  group.commit(arrays.out, buffer);
+  group.commit(static_cast<T*>(call.out), buffer);
+}
+
+/// Calls `visit(group, buffer, second buffer)` until every line has been in one group.
+template <class T, class Visit>
+REEL_INLINE Status for_any_groups(const Lines& lines, Visit visit) {
+  const int parts = parts_for_lines(lines, 6);
+  if (lines.inner > 1) {
+    return for_panels<T>(lines, parts, [&](const Panel<T>& panel, Vec<T>* a, Vec<T>* b, int) { visit(panel, a, b); });
+  }
+  for_groups<T>(lines, parts, [&](const auto& group, int /*part*/) {
+    LineBuffer<T> a, b;
+    visit(group, a, b);
+  });
+  return Status::ok;
 }
 
 }  // namespace
 
 Status softmax(const SoftmaxCall& call) {
   return with_float(call.dtype, [&]<class T>(T) {
-    T* out = call.op == SoftmaxOp::logsumexp ? nullptr : static_cast<T*>(call.out);
-    return for_lines<T>(call.lines, parts_for_lines(call.lines, 6), {static_cast<const T*>(call.values), nullptr, out},
-                        [&](const auto& group, const Arrays<T>& arrays, int) { forward(call, group, arrays); });
+    return for_any_groups<T>(call.lines, [&](const auto& group, Vec<T>* a, Vec<T>*) { forward(call, group, a); });
   });
 }
 
 Status softmax_backward(const SoftmaxCall& call) {
   return with_float(call.dtype, [&]<class T>(T) {
-    const Arrays<T> whole{static_cast<const T*>(call.values), static_cast<const T*>(call.grad),
-                          static_cast<T*>(call.out)};
-    return for_lines<T>(call.lines, parts_for_lines(call.lines, 6), whole,
-                        [&](const auto& group, const Arrays<T>& arrays, int) { backward(call, group, arrays); });
+    return for_any_groups<T>(call.lines, [&](const auto& group, Vec<T>* a, Vec<T>* b) { backward(call, group, a, b); });
   });
 }
 

@@ -54,6 +54,7 @@ class AffineSums {
   T* of_bias() const { return sums_ + length_ * lanes_; }
   const double* totals() const { return totals_; }
 
+  void clear() const { __builtin_memset(groups_, 0, bytes_for(length_)); }
   void count_group() const {
     if (++*groups_ % kBatch == 0) flush();
   }
@@ -111,22 +112,28 @@ Status normalise_backward(const RowNormCall& call) {
   const int64_t bytes = call.affine_grad ? parts * AffineSums<T>::bytes_for(call.length) : 0;
   void* room = scratch(bytes + 1);
   if (!room) return Status::out_of_memory;
-  __builtin_memset(room, 0, bytes);
+  // Each thread clears and sums in its own cache, unless that is too little work to start it for.
+  const auto for_sums = [&](auto visit) {
+    parallel_for(call.affine_grad ? parts : 0, parts_for(bytes / 4, parts), [&](int64_t begin, int64_t end, int) {
+      for (auto part = static_cast<int>(begin); part < end; ++part) visit(AffineSums<T>(room, call.length, part));
+    });
+  };
+  for_sums([](const AffineSums<T>& sums) { sums.clear(); });
   for_groups<T>(lines, parts, [&](const auto& group, int part) {
     if (!call.affine_grad) return normalise_backward<T>(call, group, nullptr, nullptr);
     const AffineSums<T> sums(room, call.length, part);
     normalise_backward<T>(call, group, sums.of_weight(), sums.of_bias());
     sums.count_group();
   });
+  for_sums([](const AffineSums<T>& sums) { sums.flush(); });
   T* out = static_cast<T*>(call.affine_grad);
-  for (int part = 0; part < parts && out; ++part) {
-    const AffineSums<T> sums(room, call.length, part);
-    sums.flush();
-    const double* totals = sums.totals();
-    if (part == 0) __builtin_memset(out, 0, 2 * call.length * sizeof(T));
+  parallel_for(out ? 2 * call.length : 0, parts_for(bytes / 4, parts), [&](int64_t begin, int64_t end, int /*part*/) {
+    for (int part = 0; part < parts && out; ++part) {
+      const double* totals = AffineSums<T>(room, call.length, part).totals();
 #pragma omp simd
-    for (int64_t i = 0; i < 2 * call.length; ++i) out[i] += static_cast<T>(totals[i]);
-  }
+      for (int64_t i = begin; i < end; ++i) out[i] = (part == 0 ? T{} : out[i]) + static_cast<T>(totals[i]);
+    }
+  });
   return Status::ok;
 }
 

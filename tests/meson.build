@@ -49,7 +49,8 @@ reel_tests = executable('reel_tests', link_whole: test_objects, dependencies: te
 
 # Tests find their files from the project's root. They run once per tier, and report a skip for one that this processor lacks.
 foreach tier, flags : tiers
-  test('reel on ' + tier, reel_tests, env: {'REEL_CPU': tier}, workdir: meson.project_source_root(), timeout: 600)
+  test('reel on ' + tier, reel_tests, env: {'REEL_CPU': tier}, workdir: meson.project_source_root(), timeout: 600,
+    suite: 'tiers')
 endforeach
 
 print_programs = executable('print_programs', 'properties/print_programs.cpp', 'properties/random_program.cpp',

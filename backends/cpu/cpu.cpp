@@ -31,12 +31,15 @@ std::vector<const backend::Backend*> supported_tiers() {
   std::vector<const backend::Backend*> tiers;
 #ifdef __x86_64__
   __builtin_cpu_init();
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512cd")) {
+#endif
+#ifdef REEL_HAS_AVX512
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512cd")) {
     tiers.push_back(&avx512::table);
   }
-  if (has_avx2) tiers.push_back(&avx2::table);
+#endif
+#ifdef REEL_HAS_AVX2
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) tiers.push_back(&avx2::table);
 #endif
   tiers.push_back(&baseline::table);
   return tiers;

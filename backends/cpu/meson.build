@@ -22,10 +22,14 @@ if host_machine.cpu_family() == 'x86_64'
   avx2_flags = ['-mavx2', '-mfma']
   # GCC 12 warns about its own AVX-512 intrinsics.
   quiet = cpp.get_id() == 'gcc' ? ['-Wno-uninitialized', '-Wno-maybe-uninitialized'] : []
-  tiers += {
+  flags_by_tier = {
     'avx2': avx2_flags,
     'avx512': avx2_flags + ['-mavx512f', '-mavx512cd', '-mavx512dq', '-mavx512bw', '-mavx512vl'] + quiet,
   }
+  foreach tier : get_option('cpu_tiers')
+    tiers += {tier: flags_by_tier[tier]}
+    library_flags += '-DREEL_HAS_' + tier.to_upper()
+  endforeach
 endif
 
 # xsimd 8 has no fused multiply-add for AVX-512, and leaves it to the compiler's contraction.

@@ -38,12 +38,14 @@ tier_flags = ['-fno-exceptions', '-fno-math-errno', '-ffp-contract=fast', '-fope
   '-Wno-ignored-attributes',
 )
 
+# Always optimised, since the linker would merge what is not inlined. Instrumented kernels compile slowly at level 2.
+tier_optimization = get_option('b_sanitize') == 'none' ? '2' : '1'
 tier_libraries = []
 foreach tier, flags : tiers
   tier_libraries += static_library('reel_' + tier, tier_sources,
     cpp_args: tier_flags + flags + ['-DREEL_TIER=' + tier, '-DREEL_TIER_NAME="' + tier + '"', '-Dxsimd=xsimd_' + tier],
     dependencies: xsimd,
-    override_options: ['cpp_std=c++20', 'optimization=2'],
+    override_options: ['cpp_std=c++20', 'optimization=' + tier_optimization],
     gnu_symbol_visibility: 'hidden',
     pic: true,
   )

@@ -33,6 +33,10 @@ void Backward::throw_changed(const Saved& entry) const {
       node_.op->name, entry.source == Saved::kResult ? "result" : "input", entry.array.shape());
 }
 
+void Backward::throw_not_saved() const {
+  core::fail("{}: its backward reads an array that its forward did not save. See tape::Keep.", node_.op->name);
+}
+
 Tensor Backward::reattached(int source, Node* node) const {
   const core::Array* array = find(source);
   if (!array) return {};
@@ -43,6 +47,7 @@ Tensor Backward::reattached(int source, Node* node) const {
 
 template <class T>
 void Backward::give_any(int input, T&& gradient) {
+  if (!wants(input)) return;
   Node& target = *node_.edges()[input];
   if (gradient.shape() != target.shape || gradient.dtype() != target.dtype) {
     return give(input, fitted(op(), gradient, target));

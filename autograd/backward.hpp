@@ -47,12 +47,16 @@ class Backward {
     }
     return nullptr;
   }
-  const core::Array& saved(int source) const { return *find(source); }
+  const core::Array& saved(int source) const {
+    const core::Array* array = find(source);
+    if (!array) throw_not_saved();
+    return *array;
+  }
   /// The same as tensors, which have their history again if the graph is wanted.
   Tensor input(int input) const { return reattached(input, node_.edges()[input].get()); }
   Tensor result() const { return reattached(Saved::kResult, &node_); }
 
-  /// Adds to a wanted input's gradient. The engine undoes broadcasting and dtype promotion.
+  /// Adds to an input's gradient, if it is wanted. The engine undoes broadcasting and dtype promotion.
   void give(int input, const Tensor& gradient);
   void give(int input, Tensor&& gradient);
   void give(int input, core::Array&& gradient) { give(input, Tensor(std::move(gradient))); }
@@ -67,6 +71,7 @@ class Backward {
   Backward(Engine& engine, Node& node, Tensor&& grad, bool builds_graph, const NodeSet* wanted)
       : engine_(engine), node_(node), grad_(std::move(grad)), builds_graph_(builds_graph), wanted_(wanted) {}
   [[noreturn]] void throw_changed(const Saved& entry) const;
+  [[noreturn]] void throw_not_saved() const;
   Tensor reattached(int source, Node* node) const;
   template <class T>
   void give_any(int input, T&& gradient);

@@ -4,20 +4,14 @@
 
 #include "ops/elementwise.hpp"
 #include "record.hpp"
+#include "unlisted.hpp"
 
 namespace reel::tape {
 namespace {
 
-thread_local std::vector<std::weak_ptr<const std::string>> unlisted_reached;
-
-void note_unlisted(const std::shared_ptr<const std::string>& name) {
-  std::erase_if(unlisted_reached, [&](const auto& known) { return known.expired() || known.lock() == name; });
-  unlisted_reached.emplace_back(name);
-}
-
 Tensor run_hooks(const Node& node, Tensor grad) {
-  // By index, since a hook may add another.
-  for (std::size_t i = 0; i < node.extras->hooks.size(); ++i) {
+  // A hook may add another, or convert the parameter, which takes them all away.
+  for (std::size_t i = 0; node.extras && i < node.extras->hooks.size(); ++i) {
     const auto hook = node.extras->hooks[i];
     if (hook->removed) continue;
     // A copy, since the gradient may be another tensor's too, and a hook may keep or change what it is given.
@@ -35,16 +29,9 @@ Tensor run_hooks(const Node& node, Tensor grad) {
 
 }  // namespace
 
-std::string take_unlisted_parameter() {
-  for (const auto& known : std::exchange(unlisted_reached, {})) {
-    if (const auto name = known.lock()) return *name;
-  }
-  return {};
-}
-
 Engine::Engine(bool builds_graph, bool retains_graph) : builds_graph_(builds_graph), retains_graph_(retains_graph) {
   pending_.reserve(64);
-  queue_.reserve(32);
+  ops_.reserve(32);
   leaves_.reserve(32);
 }
 
@@ -58,8 +45,9 @@ void Engine::add_pending(Node& node, Tensor&& gradient) {
   const auto slot = static_cast<uint32_t>(pending_.size());
   pending_.emplace_back(&node, std::move(gradient));
   node.slot.store(slot, std::memory_order_relaxed);
-  (node.is_leaf() ? leaves_ : queue_).emplace_back(node, slot);
-  if (!node.is_leaf() && queue_.size() > 1) std::push_heap(queue_.begin(), queue_.end());
+  Vector<Turn>& heap = node.is_leaf() ? leaves_ : ops_;
+  heap.emplace_back(node, slot);
+  if (heap.size() > 1) std::push_heap(heap.begin(), heap.end());
 }
 
 void Engine::accumulate(Tensor& total, const Tensor& addend) const {
@@ -67,33 +55,32 @@ void Engine::accumulate(Tensor& total, const Tensor& addend) const {
   total = total + addend;
 }
 
-/// `arrive(node, grad)` sees each node's whole gradient, and says whether to go on to its inputs.
+Engine::Pending Engine::take_latest(Vector<Turn>& heap) {
+  Pending latest(heap.front().node, Tensor());
+  // A node has several turns only if a pass on another thread, or a nested one, overwrote its slot.
+  while (!heap.empty() && heap.front().node == latest.node) {
+    Tensor& part = pending_[heap.front().slot].grad;
+    if (latest.grad.defined()) part = std::move(latest.grad) + part;
+    latest.grad = std::move(part);
+    std::pop_heap(heap.begin(), heap.end());
+    heap.pop_back();
+  }
+  return latest;
+}
+
+/// The backward pass. `arrive(node, grad)` sees each node's whole gradient, and says whether to go on to its inputs.
 template <class Arrive>
 void Engine::walk(Arrive arrive) {
   const Override mode(this_thread.grad_enabled, builds_graph_);
-  const auto take_turns = [&](Vector<Turn>& heap) {
-    while (!heap.empty()) {
-      Node& node = *heap.front().node;
-      Tensor grad;
-      // A node has several turns only if another pass overwrote its slot.
-      do {
-        Tensor& part = pending_[heap.front().slot].grad;
-        if (grad.defined()) part = std::move(grad) + part;
-        grad = std::move(part);
-        std::pop_heap(heap.begin(), heap.end());
-        heap.pop_back();
-      } while (!heap.empty() && heap.front().node == &node);
-      if (node.extras) grad = run_hooks(node, std::move(grad));
-      if (arrive(node, grad)) run_node(node, std::move(grad));
-    }
-  };
-  take_turns(queue_);
-  std::make_heap(leaves_.begin(), leaves_.end());
-  take_turns(leaves_);
+  while (!ops_.empty() || !leaves_.empty()) {
+    auto [node, grad] = take_latest(ops_.empty() ? leaves_ : ops_);
+    if (node->extras) grad = run_hooks(*node, std::move(grad));
+    if (arrive(*node, grad)) run_node(*node, std::move(grad));
+  }
 }
 
 void Engine::run_node(Node& node, Tensor&& grad) {
-  if (node.spent) {
+  if (node.saved_is_gone) {
     core::fail(
         "backward: an earlier backward pass has freed what {} saved.\n"
         "Compute the result again, or give the earlier pass {{.retain_graph = true}}.",
@@ -114,9 +101,9 @@ void Engine::run_node(Node& node, Tensor&& grad) {
     Backward pass(*this, node, std::move(grad), builds_graph_, wanted);
     node.op->backward(pass);
   }
-  if (!retains_graph_ && node.single_use) {
+  if (!retains_graph_ && node.releases_saved) {
     node.release_saved();
-    node.spent = true;
+    node.saved_is_gone = true;
   }
 }
 
@@ -124,13 +111,13 @@ void Engine::run_into_leaves() {
   Vector<Pending> finished;
   finished.reserve(32);
   walk([&](Node& node, Tensor& grad) {
-    if (node.is_leaf() && node.spent) {
+    if (node.replaced) {
       core::fail(
           "backward: the graph uses a parameter of shape {} as it was before its module's to(). Make views and "
           "results after that call.",
           node.shape);
     } else if (node.is_leaf()) {
-      if (!node.frozen) finished.emplace_back(&node, std::move(grad));
+      if (!node.is_frozen) finished.emplace_back(&node, std::move(grad));
     } else if (node.extras && node.extras->retains_grad) {
       finished.emplace_back(&node, Tensor(grad));
     }
@@ -139,7 +126,7 @@ void Engine::run_into_leaves() {
   const Override mode(this_thread.grad_enabled, false);
   const Override hidden(this_thread.observer, nullptr);
   for (auto& [node, grad] : finished) {
-    if (node->extras && node->extras->unlisted) note_unlisted(node->extras->unlisted);
+    note_if_unlisted(*node);
     if (node->grad.defined()) {
       accumulate(node->grad, grad);
     } else {
@@ -170,7 +157,7 @@ void Engine::mark_paths_to(std::span<Node* const> targets) {
   const auto reach = [&](Node* node) {
     if (node && node->sequence > earliest && seen.insert(node).second) reached.push_back(node);
   };
-  for (const Turn& root : queue_) reach(root.node);
+  for (const Turn& root : ops_) reach(root.node);
   for (std::size_t next = 0; next < reached.size();) {
     for (const auto& edge : reached[next++]->edges()) reach(edge.get());
   }

@@ -25,11 +25,13 @@ class Engine {
   friend class Backward;
   template <class T>
   using Vector = std::vector<T, core::pool::Allocator<T>>;
+  /// The gradient that a node has been given so far.
   struct Pending {
     Pending(Node* of, Tensor&& gradient) : node(of), grad(std::move(gradient)) {}
     Node* node;
     Tensor grad;
   };
+  /// A node that waits for its backward. Its gradient is at `slot` in `pending_`.
   struct Turn {
     Turn(Node& of, uint32_t at) : sequence(of.sequence), node(&of), slot(at) {}
     uint64_t sequence;
@@ -47,6 +49,7 @@ class Engine {
 
   void add_pending(Node& node, Tensor&& gradient);
   void accumulate(Tensor& total, const Tensor& addend) const;
+  Pending take_latest(Vector<Turn>& heap);
   template <class Arrive>
   void walk(Arrive arrive);
   void run_node(Node& node, Tensor&& grad);
@@ -54,13 +57,8 @@ class Engine {
 
   bool builds_graph_, retains_graph_;
   Vector<Pending> pending_;
-  Vector<Turn> queue_;             ///< A heap of the ops that wait.
-  Vector<Turn> leaves_;            ///< They come last.
+  Vector<Turn> ops_, leaves_;      ///< Heaps, with the latest on top. The leaves come last.
   std::optional<NodeSet> wanted_;  ///< If only some nodes are.
 };
-
-/// The name of a module's parameter that this thread's backward passes have reached since the last call, and that
-/// nothing has listed; else empty. No optimizer can be training such a parameter.
-std::string take_unlisted_parameter();
 
 }  // namespace reel::tape

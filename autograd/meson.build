@@ -16,6 +16,7 @@ sources += files(
   'ops/views.cpp',
   'record.cpp',
   'tensor.cpp',
+  'unlisted.cpp',
   'write.cpp',
 )
 subdir('derivatives')

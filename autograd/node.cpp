@@ -21,20 +21,20 @@ NodeExtras& Node::need_extras() {
 }
 
 void destroy(Node* node) noexcept {
-  // Nodes that die with this one wait in a list, not on the stack. A dead node's `op` is free to be the link.
-  node->op = nullptr;
-  while (node) {
-    auto* next = reinterpret_cast<Node*>(const_cast<Op*>(node->op));
-    for (Ref<Node>& edge : node->edges()) {
-      if (Node* input = edge.release(); input && input->drop_reference()) {
-        input->op = reinterpret_cast<const Op*>(std::exchange(next, input));
-      }
-    }
+  // Nodes that die with this one, through its edges or its hooks, wait in a list and not on the stack.
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local Node* dead = nullptr;
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local bool is_freeing = false;
+  node->next_dead = std::exchange(dead, node);
+  if (std::exchange(is_freeing, true)) return;
+  while (dead) {
+    node = std::exchange(dead, dead->next_dead);
+    std::destroy(node->edges().begin(), node->edges().end());
     node->release_saved();
     const std::size_t bytes = node->bytes;
     node->~Node();
-    core::pool::release(std::exchange(node, next), bytes);
+    core::pool::release(node, bytes);
   }
+  is_freeing = false;
 }
 
 }  // namespace reel::tape

@@ -39,7 +39,7 @@ struct NodeExtras {
   std::vector<std::shared_ptr<Hook>> hooks;
   std::string name;
   std::shared_ptr<const void> owned;  ///< What an op made at run time needs to stay alive, such as its descriptor.
-  /// The name of a module's parameter that nothing has listed yet. See `take_unlisted_parameter`.
+  /// See unlisted.hpp.
   std::shared_ptr<const std::string> unlisted;
 };
 
@@ -47,13 +47,16 @@ struct NodeExtras {
 struct Node : core::Counted {
   /// Where a running backward pass keeps this node's gradient. Only a hint, since passes may run at the same time.
   std::atomic<uint32_t> slot{0};
-  const Op* op = nullptr;  ///< Null for a leaf.
-  uint64_t sequence = 0;   ///< Above that of every input.
+  union {
+    const Op* op = nullptr;  ///< Null for a leaf.
+    Node* next_dead;         ///< Once nothing refers to it.
+  };
+  uint64_t sequence = 0;  ///< Above that of every input.
   int32_t input_count = 0, saved_count = 0, saved_capacity = 0, bytes = 0;
-  bool single_use = false;  ///< Whether a backward pass takes something that the next would need.
-  bool spent =
-      false;  ///< An op's saved arrays are gone, or a leaf has been replaced by one of another dtype or device.
-  bool frozen = false;
+  bool releases_saved = false;  ///< Whether it saved an operand, so that it is good for one backward pass only.
+  bool saved_is_gone = false;
+  bool replaced = false;   ///< A leaf whose tensor has since been converted to another dtype or device.
+  bool is_frozen = false;  ///< A leaf that takes no gradient for now, even from graphs that already reach it.
   // Of the op's result, and so of the gradient.
   DType dtype;
   const core::Backend* backend;
@@ -97,7 +100,7 @@ inline core::Ref<Node> Node::make(const Op& op, const core::Array& result, int i
   node->input_count = inputs;
   node->saved_capacity = saved;
   node->bytes = static_cast<int32_t>(bytes);
-  node->single_use = saved > 0;
+  node->releases_saved = saved > 0;
   for (core::Ref<Node>& edge : node->edges()) new (&edge) core::Ref<Node>;
   return core::Ref(node);
 }
@@ -109,8 +112,8 @@ inline void Node::link(int input, core::Ref<Node> node) {
 }
 
 inline void Node::save(int source, core::Array&& array) {
-  // The user may change a borrowed buffer, and no version would tell.
-  if (array.storage().borrowed) [[unlikely]]
+  // The user may change such a buffer, and no version would tell.
+  if (array.storage().borrowed || array.storage().exposed) [[unlikely]]
     array = core::clone(array);
   const uint64_t version = array.storage().version;
   new (saved().data() + saved_count) Saved{std::move(array), version, source};

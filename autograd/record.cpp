@@ -75,7 +75,7 @@ Tensor as_view_of(const Tensor& base, Tensor view) {
   if (&state.array.storage() != &from.array.storage()) return view;
   state.detached = from.detached || (from.node && !state.node);
   state.views_leaf = state.node && (from.views_leaf || from.node->is_leaf());
-  state.rewrites_seen = state.detached == from.detached ? from.rewrites_seen : state.array.storage().rewrites[1];
+  state.rewrites_seen = state.detached == from.detached ? from.rewrites_seen : state.rewrites();
   return view;
 }
 

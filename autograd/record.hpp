@@ -38,7 +38,7 @@ inline bool needs_grad(const Tensor& x) { return this_thread.grad_enabled && x.d
 /// Throws if a recorded write through another view has outdated the history of `state`.
 [[noreturn]] void throw_outdated(const char* op, const State& state);
 inline void require_current(const char* op, const State& state) {
-  if (state.rewrites_seen != state.array.storage().rewrites[state.detached ? 1 : 0]) throw_outdated(op, state);
+  if (!state.is_current()) throw_outdated(op, state);
 }
 
 /// Whether an op on these inputs goes on the tape.
@@ -47,6 +47,14 @@ bool is_recorded(const char* op, Inputs inputs);
 /// The float dtype in which the inputs meet. Throws if they are on several devices, or none is a float.
 DType common_float(const char* op, Inputs inputs);
 void require_one_device(const char* op, Inputs inputs);
+
+// For a kernel's optional arguments.
+inline const core::Array* array_or_null(const Tensor& x) { return x.defined() ? &x.array() : nullptr; }
+inline void* data_or_null(const core::Array* x) { return x ? x->data() : nullptr; }
+/// `x` as a kernel reads it, or absent if it is.
+inline Tensor dense_as(const Tensor& x, DType dtype) { return x.defined() ? x.to(dtype).contiguous() : x; }
+/// Integers and booleans as f32.
+inline Tensor as_float(const Tensor& x) { return is_float(x.dtype()) ? x : x.to(DType::f32); }
 
 Tensor record_bytes(const Op& op, core::Array&& result, Inputs inputs, const Keep& keep, const void* attributes,
                     std::size_t size);

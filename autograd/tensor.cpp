@@ -14,7 +14,7 @@ using core::fail;
 
 namespace tape {
 
-State::State(core::Array&& values) : rewrites_seen(values.storage().rewrites[0]), array(std::move(values)) {}
+State::State(core::Array&& values) : array(std::move(values)) { mark_current(); }
 State::~State() = default;
 
 void destroy(State* state) noexcept {
@@ -58,7 +58,10 @@ void* Tensor::host_data(const char* op, DType wanted, bool writes) const {
   if (device().is_cuda()) fail("{}: the tensor is on {}. Use to(Device::cpu()) or to_vector.", op, device());
   if (!is_contiguous()) fail("{}: the tensor is a strided view. Use contiguous() or to_vector.", op);
   note_escape(*this);
-  if (writes) ++array().storage().version;
+  if (writes) {
+    ++array().storage().version;
+    array().storage().exposed = true;
+  }
   return array().data();
 }
 
@@ -71,7 +74,7 @@ Tensor Tensor::detach() const {
   note_escape(*this);
   Tensor result(array());
   result.state().detached = true;
-  result.state().rewrites_seen = array().storage().rewrites[1];
+  result.state().mark_current();
   return result;
 }
 
@@ -82,9 +85,9 @@ Tensor Tensor::set_requires_grad(bool wanted) const {
   if (wanted == requires_grad()) return *this;
   if (!is_leaf()) fail("set_requires_grad: the result of {} cannot be frozen. Use detach().", self.node->op->name);
   if (!is_float(dtype())) fail("set_requires_grad: only f32 and f64 have gradients, got {}", dtype());
-  std::swap(self.node, self.frozen);
+  std::swap(self.node, self.frozen_node);
   if (wanted && !self.node) self.node = tape::Node::leaf(array());
-  self.own_node()->frozen = !wanted;
+  self.own_node()->is_frozen = !wanted;
   return *this;
 }
 

@@ -98,7 +98,7 @@ class Tensor {
   std::span<const T> data() const& {
     return {static_cast<const T*>(host_data("data", dtype_of<T>, false)), static_cast<std::size_t>(numel())};
   }
-  /// The same, to write. The call counts as the write, so call it again after using the tensor in an op.
+  /// The same, to write. From then on, an op that needs these elements for its backward saves a copy.
   template <Element T>
   std::span<T> mutable_data() const& {
     return {static_cast<T*>(host_data("mutable_data", dtype_of<T>, true)), static_cast<std::size_t>(numel())};
@@ -262,14 +262,22 @@ struct OwningSpan : std::span<T> {
 struct State : core::Counted {
   explicit State(core::Array&& values);
   ~State();
-  Node* own_node() const { return (node ? node : frozen).get(); }
+  Node* own_node() const { return (node ? node : frozen_node).get(); }
 
-  uint32_t rewrites_seen;  ///< If the storage has counted more, a write through a view has outdated this history.
+  /// After `v = y[0]; relu_(y);`, v has new elements but its old history, which must not be used. So the storage counts
+  /// recorded writes, and each tensor knows how many of them its history includes. Detached tensors have a count of
+  /// their own: a recorded write to y leaves `y.detach()` a valid constant.
+  uint32_t& rewrites() const { return array.storage().rewrites[detached ? 1 : 0]; }
+  bool is_current() const { return rewrites_seen == rewrites(); }
+  void mark_current() { rewrites_seen = rewrites(); }
+
+  uint32_t rewrites_seen = 0;
   core::Array array;
-  core::Ref<Node> node;    ///< Null unless it requires a gradient.
-  core::Ref<Node> frozen;  ///< A frozen leaf's node, which keeps its gradient, hooks and name.
-  bool detached = false;   ///< Whether it shares elements, but no history, with the tensor that it came from.
-  bool views_leaf = false;
+  core::Ref<Node> node;              ///< Null unless it requires a gradient.
+  core::Ref<Node> frozen_node;       ///< A frozen leaf's node, which keeps its gradient, hooks and name.
+  bool detached = false;             ///< Whether it shares elements, but no history, with the tensor that it came from.
+  bool from_custom_forward = false;  ///< Whether it depends on a custom op's inputs in a way that the tape cannot see.
+  bool views_leaf = false;           ///< Whether a write to it would change a leaf that requires a gradient.
 };
 
 }  // namespace tape
@@ -294,7 +302,12 @@ std::vector<T> Tensor::to_vector() const {
   // Other types, such as size_t, go through the widest of their kind; so does bool, whose vector is packed.
   using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
   using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, std::conditional_t<Element<T>, T, Wide>>;
-  std::vector<Stored> values(numel());
+  std::vector<Stored> values;
+  try {
+    values.resize(numel());
+  } catch (const std::exception&) {
+    throw Error("to_vector: out of memory for " + std::to_string(numel()) + " elements");
+  }
   copy_to_host(values.data(), std::is_same_v<T, bool> ? DType::boolean : dtype_of<Stored>);
   if constexpr (std::is_same_v<T, Stored>) {
     return values;

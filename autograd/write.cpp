@@ -25,10 +25,10 @@ core::Array Write::readable(const core::Array& source) const {
   return may_overlap && !same ? core::clone(source) : source;
 }
 
-void Write::rebase(core::Ref<Node> node) const {
-  core::Storage& storage = target_.array.storage();
-  target_.rewrites_seen = ++storage.rewrites[target_.detached ? 1 : 0];
-  storage.last_rewriter = op_;
+void Write::set_history(core::Ref<Node> node) const {
+  ++target_.rewrites();
+  target_.mark_current();
+  target_.array.storage().last_rewriter = op_;
   // The tensor's name, and the wish to keep its gradient, follow it. Hooks stay with the value that they were set on.
   if (NodeExtras* old = target_.node ? target_.node->extras.get() : nullptr) {
     node->need_extras().retains_grad = std::exchange(old->retains_grad, false);
@@ -40,17 +40,17 @@ void Write::rebase(core::Ref<Node> node) const {
 void replace_values(const Tensor& leaf, core::Array values) {
   State& state = leaf.state();
   // Graphs that already reach the old node expect the old dtype and device, so they keep it, and fail.
-  if (core::Ref<Node>& node = state.node ? state.node : state.frozen) {
+  if (core::Ref<Node>& node = state.node ? state.node : state.frozen_node) {
     core::Ref<Node> fresh = Node::leaf(values);
     if (node->grad.defined()) fresh->grad = node->grad.to(core::device_of(values.backend())).to(values.dtype());
     fresh->extras = std::move(node->extras);
-    fresh->frozen = node->frozen;
-    node->spent = true;
+    fresh->is_frozen = node->is_frozen;
+    node->replaced = true;
     node = std::move(fresh);
   }
   state.array = std::move(values);
   state.detached = false;
-  state.rewrites_seen = state.array.storage().rewrites[0];
+  state.mark_current();
 }
 
 }  // namespace tape
@@ -73,8 +73,8 @@ void overwrite(const char* op, const Tensor& target, const Tensor* source, Store
     if (source) node->link(1, source->state().node);
   }
   store(write);
-  write.count();
-  if (node) write.rebase(std::move(node));
+  write.bump_version();
+  if (node) write.set_history(std::move(node));
   if (tape::Observer* observer = tape::this_thread.observer) observer->on_forward(kOverwrite, inputs, target);
 }
 

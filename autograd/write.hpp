@@ -15,9 +15,9 @@ class Write {
   /// `source`, or a copy if writing the target would change it before it is read.
   core::Array readable(const core::Array& source) const;
   /// Call it once the elements have changed.
-  void count() const { ++target_.array.storage().version; }
+  void bump_version() const { ++target_.array.storage().version; }
   /// Makes `node` the target's history, which outdates that of every other view.
-  void rebase(core::Ref<Node> node) const;
+  void set_history(core::Ref<Node> node) const;
 
  private:
   const char* op_;

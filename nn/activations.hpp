@@ -55,12 +55,12 @@ struct InplaceOptions {
   bool inplace = false;
 };
 
-struct ReLU : Configured<ReLU, InplaceOptions> {
+struct ReLU final : Configured<ReLU, InplaceOptions> {
   using Configured::Configured;
   Tensor forward(TensorArg x) const;
 };
 
-struct Sigmoid : Configured<Sigmoid, InplaceOptions> {
+struct Sigmoid final : Configured<Sigmoid, InplaceOptions> {
   using Configured::Configured;
   Tensor forward(TensorArg x) const;
 };
@@ -71,44 +71,45 @@ struct SoftmaxOptions {
   std::optional<DType> dtype = {};
 };
 
-struct LogSoftmax : Configured<LogSoftmax, SoftmaxOptions> {
+struct LogSoftmax final : Configured<LogSoftmax, SoftmaxOptions> {
   using Configured::Configured;
   Tensor forward(const Tensor& x) const { return log_softmax(x, options_.axis, options_.dtype.value_or(x.dtype())); }
 };
 
-struct Softmax : Configured<Softmax, SoftmaxOptions> {
+struct Softmax final : Configured<Softmax, SoftmaxOptions> {
   using Configured::Configured;
   Tensor forward(const Tensor& x) const { return softmax(x.to(options_.dtype.value_or(x.dtype())), options_.axis); }
 };
 
-struct Tanh : Callable<Tanh> {
+struct Tanh final : Callable<Tanh> {
   Tanh() = default;
   static Tensor forward(TensorArg x) { return tanh(x); }
 };
 
-struct SiLU : Callable<SiLU> {
+struct SiLU final : Callable<SiLU> {
   SiLU() = default;
   static Tensor forward(TensorArg x) { return silu(x); }
 };
 
-struct GELU : Configured<GELU, GeluOptions> {
+struct GELU final : Configured<GELU, GeluOptions> {
   using Configured::Configured;
   Tensor forward(TensorArg x) const { return gelu(x, options_); }
 };
 
-struct Softplus : Configured<Softplus, SoftplusOptions> {
+struct Softplus final : Configured<Softplus, SoftplusOptions> {
   using Configured::Configured;
   Tensor forward(TensorArg x) const { return softplus(x, options_); }
 };
 
-struct LeakyReLU : Configured<LeakyReLU, LeakyReluOptions> {
+struct LeakyReLU final : Configured<LeakyReLU, LeakyReluOptions> {
   using Configured::Configured;
   explicit LeakyReLU(std::floating_point auto slope) : Configured({slope}) {}
   Tensor forward(TensorArg x) const { return leaky_relu(x, options_); }
 };
 
-struct ELU : Configured<ELU, EluOptions> {
+struct ELU final : Configured<ELU, EluOptions> {
   using Configured::Configured;
+  explicit ELU(std::floating_point auto alpha) : Configured({alpha}) {}
   Tensor forward(TensorArg x) const { return elu(x, options_); }
 };
 

@@ -37,7 +37,7 @@ backend::ClassLossCall describe_call(const char* op, const Settings& settings, c
           .x = x.data(),
           .labels = settings.dense ? nullptr : target.data<int64_t>(),
           .dense = settings.dense ? target.data() : nullptr,
-          .weight = weight ? weight->data() : nullptr,
+          .weight = tape::data_or_null(weight),
           .mask = mask ? mask->data<bool>() : nullptr,
           .ignore_index = settings.ignore_index,
           .smoothing = settings.smoothing,
@@ -174,7 +174,7 @@ Tensor class_loss(const tape::Op& op, Scores scores, const Tensor& given_x, cons
   const DType dtype = tape::common_float(op.name, {&given_x, dense ? &given_target : nullptr, &options.weight});
   const Shape& shape = given_x.shape();
   if (shape.empty()) fail("{}: the {} need an axis of classes, got shape ()", op.name, name_of(scores));
-  if (!dense && given_target.dtype() != DType::i64) tape::as_indices(op.name, given_target);
+  if (!dense && given_target.dtype() != DType::i64) tape::as_indices(op.name, given_target);  // Only to check.
   const int axis = dense ? axis_for_dense(op.name, scores, shape, given_target.shape(), options)
                          : axis_for_labels(op.name, scores, shape, given_target.shape(), options.axis);
   check_options(op.name, scores, shape, axis, options);
@@ -191,10 +191,9 @@ Tensor class_loss(const tape::Op& op, Scores scores, const Tensor& given_x, cons
   const Array cache({1 + (scores == Scores::logits ? 2 * positions.product(0, positions.rank()) : 0)}, dtype, on);
   Array result(options.reduction == Reduction::none ? positions : Shape(), dtype, on);
   if (x.numel() > 0) {
-    core::launch(
-        on, &core::Backend::class_loss,
-        describe_call(op.name, settings, x.array(), target.array(), weight.defined() ? &weight.array() : nullptr,
-                      mask.defined() ? &mask.array() : nullptr, cache, result));
+    core::launch(on, &core::Backend::class_loss,
+                 describe_call(op.name, settings, x.array(), target.array(), tape::array_or_null(weight),
+                               tape::array_or_null(mask), cache, result));
   } else {
     core::fill(result, 0);
     core::fill(cache, 0);

@@ -14,6 +14,8 @@ namespace {
 using core::Array;
 using tape::Backward;
 
+constexpr core::AxisSet kFirstAxis = 1U << 0;
+
 Shape as_rows(const Shape& shape) { return {shape.product(0, shape.rank() - 1), shape.back()}; }
 
 /// `x` as a matrix. `holder` keeps it, if it has to be made.
@@ -31,7 +33,7 @@ void linear_backward(Backward& pass) {
   }
   std::optional<Array> grad_holder, x_holder;
   const Array& grad = matrix_of(pass.grad().array(), grad_holder);
-  if (pass.wants(2)) pass.give(2, core::reduce(core::ReduceOp::sum, grad, 1, false));
+  if (pass.wants(2)) pass.give(2, core::reduce(core::ReduceOp::sum, grad, kFirstAxis, false));
   if (pass.wants(0)) pass.give_product(0, grad, pass.saved(1), false);
   if (pass.wants(1)) pass.give_product(1, grad, matrix_of(pass.saved(0), x_holder), true);
 }
@@ -53,12 +55,12 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   }
   if (x.dtype() != dtype || weight.dtype() != dtype ||
       (bias.defined() && (bias.dtype() != dtype || !bias.is_contiguous()))) {
-    return linear(x.to(dtype), weight.to(dtype), bias.defined() ? bias.to(dtype).contiguous() : bias);
+    return linear(x.to(dtype), weight.to(dtype), tape::dense_as(bias, dtype));
   }
   std::optional<Array> holder;
   Array result(x.shape().with(x.ndim() - 1, out), dtype, x.array().backend());
   core::matmul_into(result, matrix_of(x.array(), holder), weight.array(),
-                    {.transpose_b = true, .bias = bias.defined() ? &bias.array() : nullptr});
+                    {.transpose_b = true, .bias = tape::array_or_null(bias)});
   const uint64_t kept = tape::input_bit(0, weight.requires_grad()) | tape::input_bit(1, x.requires_grad());
   return tape::record(kLinear, std::move(result), {&x, &weight, &bias}, {.inputs = kept});
 }

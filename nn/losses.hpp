@@ -82,7 +82,7 @@ class Loss : public Callable<Loss<Options, kLoss>> {
     if constexpr (requires { options_.pos_weight; }) hold("pos_weight", options_.pos_weight);
     if constexpr (requires { options_.mask; }) hold("mask", options_.mask);
   }
-  Tensor forward(const Tensor& x, const Tensor& target) const { return kLoss(x, target, options_); }
+  virtual Tensor forward(const Tensor& x, const Tensor& target) const { return kLoss(x, target, options_); }
 
  private:
   void hold(const char* name, Tensor& value) {

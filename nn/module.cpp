@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <ostream>
 #include <typeinfo>
@@ -11,12 +12,16 @@
 
 #include "../autograd/grad.hpp"
 #include "../autograd/ops/elementwise.hpp"
+#include "../autograd/unlisted.hpp"
 #include "../autograd/write.hpp"
 
 namespace reel::nn {
 namespace {
 
 using core::fail;
+
+/// Counts the calls of train() and eval() on modules with children. It is odd after an eval().
+std::atomic<uint64_t> mode_changes{0};
 
 NamedTensors without_repeats(NamedTensors all) {
   std::unordered_set<const tape::State*> seen;
@@ -51,10 +56,7 @@ void convert_all(const NamedTensors& tensors, Convert convert) {
 
 }  // namespace
 
-void mark_listed(const Tensor& parameter) {
-  const tape::Node* node = parameter.state().own_node();
-  if (node && node->extras && node->extras->unlisted) node->extras->unlisted.reset();
-}
+Module::Module() : alone_since_(mode_changes.load()) {}
 
 void Module::require_new_name(const char* op, const std::string& name) const {
   const auto has = [&](const auto& list) {
@@ -67,18 +69,21 @@ void Module::require_new_name(const char* op, const std::string& name) const {
 
 Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
   require_new_name("add", name);
+  child->alone_since_.reset();
   return *children_.emplace_back(name, std::move(child)).second;
+}
+
+Module& Module::replace_child(std::size_t i, std::unique_ptr<Module> child) {
+  child->alone_since_.reset();
+  return *(children_[i].second = std::move(child));
 }
 
 Tensor Module::parameter(const std::string& name, const Tensor& value) {
   require_new_name("parameter", name);
   if (!value.is_leaf()) fail("parameter: '{}' is the result of a recorded op. Register its detach().clone().", name);
-  if (!value.state().frozen) value.set_requires_grad(true);
+  if (!value.state().frozen_node) value.set_requires_grad(true);
   tape::Node& node = *value.state().own_node();
-  if (!node.extras) {
-    node.need_extras().unlisted =
-        std::make_shared<const std::string>(core::text("'{}' of shape {}", name, value.shape()));
-  }
+  if (!node.extras) tape::mark_unlisted(node, core::text("'{}' of shape {}", name, value.shape()));
   if (node.extras->name.empty()) node.extras->name = name;
   return parameters_.emplace_back(name, value).second;
 }
@@ -105,7 +110,7 @@ NamedTensors Module::collect(bool with_buffers) const {
 
 NamedTensors Module::named_parameters() const {
   NamedTensors named = without_repeats(collect(false));
-  for (const auto& [name, tensor] : named) mark_listed(tensor);
+  for (const auto& [name, tensor] : named) tape::mark_listed(tensor);
   return named;
 }
 
@@ -172,11 +177,15 @@ void Module::load_state_dict(const StateDict& state) {
 
 void Module::train(bool training) {
   training_ = training;
+  alone_since_.reset();
+  if (!children_.empty()) mode_changes = (mode_changes | 1) + (training ? 1 : 2);
   for (const auto& [name, child] : children_) child->train(training);
 }
 
+bool Module::missed_eval() const { return alone_since_ && mode_changes % 2 == 1 && mode_changes != *alone_since_; }
+
 void Module::to(Device device) {
-  core::backend_of(device);
+  core::backend_of(device);  // Throws if it is missing, even for a module without tensors.
   convert_all(without_repeats(collect(true)), [&](const Tensor& x) { return x.to(device); });
 }
 

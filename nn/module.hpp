@@ -3,6 +3,7 @@
 #include <concepts>
 #include <iosfwd>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,9 +17,8 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 /// A tree of named parameters, buffers and child modules. Derive from it, and write a `forward` of any signature.
 class Module {
  public:
-  Module() = default;
+  Module();
   Module(Module&&) = default;
-  Module& operator=(Module&&) & = default;
   virtual ~Module() = default;
 
   /// Moves a child to the heap, so the reference stays good when this module moves.
@@ -60,6 +60,12 @@ class Module {
   friend std::ostream& operator<<(std::ostream& out, const Module& module);
 
  protected:
+  /// Not public, since `sequential[0] = layer` would replace only this part of a module.
+  Module& operator=(Module&&) & = default;
+  /// Puts `child` in the place of child `i`, under that one's name.
+  Module& replace_child(std::size_t i, std::unique_ptr<Module> child);
+  /// Whether it is in no module, and a module with children has been set to evaluation since this one was made.
+  bool missed_eval() const;
   /// What printing shows in brackets after the type's name.
   virtual std::string describe() const { return {}; }
 
@@ -74,15 +80,22 @@ class Module {
   NamedTensors parameters_, buffers_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   bool training_ = true;
+  /// Until it is added to a module or given a mode, the count of all changes of mode when it was made.
+  std::optional<uint64_t> alone_since_;
 };
 
 /// A module whose `forward` can also be called as `module(...)`: `struct Net : nn::Callable<Net>`.
 template <class Self>
 class Callable : public Module {
  public:
-  template <class... Args>
-  decltype(auto) operator()(Args&&... args) const {
-    return static_cast<const Self&>(*this).forward(std::forward<Args>(args)...);
+  /// Calls `forward`.
+  template <class... Args, class M = const Self>
+  auto operator()(Args&&... args) const -> decltype(std::declval<M&>().forward(std::forward<Args>(args)...)) {
+    return static_cast<M&>(*this).forward(std::forward<Args>(args)...);
+  }
+  template <class... Args, class M = Self>
+  auto operator()(Args&&... args) -> decltype(std::declval<M&>().forward(std::forward<Args>(args)...)) {
+    return static_cast<M&>(*this).forward(std::forward<Args>(args)...);
   }
 };
 
@@ -96,8 +109,5 @@ class Configured : public Callable<Self> {
  protected:
   Options options_;
 };
-
-/// Notes that someone knows of `parameter`, so that optimizers do not report it as forgotten.
-void mark_listed(const Tensor& parameter);
 
 }  // namespace reel::nn

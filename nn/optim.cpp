@@ -3,11 +3,10 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "../autograd/engine.hpp"
 #include "../autograd/ops/creation.hpp"
 #include "../autograd/record.hpp"
+#include "../autograd/unlisted.hpp"
 #include "../backends/formulas/optimizers.hpp"
-#include "module.hpp"
 
 namespace reel::optim {
 namespace {
@@ -39,7 +38,7 @@ void Optimizer::add(const Tensors& parameters, const Group& group) {
           "call set_requires_grad(true) after the last op that makes it.",
           name_, i);
     }
-    if (!parameter.requires_grad() && !parameter.state().frozen) {
+    if (!parameter.requires_grad() && !parameter.state().frozen_node) {
       fail("{}: parameter {} has never required a gradient. Call set_requires_grad(true) on it.", name_, i);
     }
     const auto [entry, is_new] = group_of.emplace(&parameter.state(), groups_.size());
@@ -47,7 +46,7 @@ void Optimizer::add(const Tensors& parameters, const Group& group) {
     if (is_new) added.push_back({parameter, groups_.size(), 0, {}});
   }
   groups_.push_back(group);
-  for (Slot& slot : added) nn::mark_listed(slots_.emplace_back(std::move(slot)).parameter);
+  for (Slot& slot : added) tape::mark_listed(slots_.emplace_back(std::move(slot)).parameter);
 }
 
 void Optimizer::zero_grad() {
@@ -116,13 +115,17 @@ void Optimizer::step() {
   flush();
 }
 
-double Optimizer::lr(std::size_t group) const {
+void Optimizer::require_group(std::size_t group) const {
   if (group >= groups_.size()) fail("{}: there is no group {} among {}", name_, group, groups_.size());
+}
+
+double Optimizer::lr(std::size_t group) const {
+  require_group(group);
   return groups_[group].settings.lr;
 }
 
 void Optimizer::set_lr(double new_lr, std::size_t group) {
-  lr(group);
+  require_group(group);
   if (!(new_lr >= 0 && std::isfinite(new_lr))) fail("{}: lr must be finite and not negative, got {}", name_, new_lr);
   groups_[group].settings.lr = new_lr;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 #include <vector>
 
 #include "../autograd/tensor.hpp"
@@ -50,6 +51,7 @@ class Optimizer {
     int64_t steps = 0;
     core::Array state[2];
   };
+  void require_group(std::size_t group) const;
   backend::StepTensor prepare(Slot& slot, const core::Array& values, const core::Array& gradient) const;
 
   const char* name_;
@@ -58,64 +60,99 @@ class Optimizer {
   std::vector<backend::StepTensor> batch_;  ///< Kept so that a step allocates nothing.
 };
 
+inline constexpr struct ByDefault {
+} kByDefault;
+
+/// Acts as a T, and knows whether the user gave it.
+template <class T>
+struct Option {
+  Option(T chosen) : value(chosen), is_given(true) {}
+  Option(ByDefault /*mark*/, T usual) : value(usual), is_given(false) {}
+  operator T() const { return value; }
+
+  T value;
+  bool is_given;
+};
+
 /// An optimizer with its options.
 template <class Options>
 class Configured : public Optimizer {
  public:
-  explicit Configured(const Tensors& parameters, const Options& options = {}) : Optimizer(Options::kName) {
-    add_group(parameters, options);
+  explicit Configured(const Tensors& parameters, const Options& options = {})
+      : Optimizer(Options::kName), options_(options) {
+    add(parameters, options.checked());
   }
-  /// More parameters, with options of their own. No parameter may be in two groups.
-  void add_group(const Tensors& parameters, const Options& options) { add(parameters, options.checked()); }
+  /// More parameters, with options of their own. Those left out are the constructor's. No parameter may be in two
+  /// groups.
+  void add_group(const Tensors& parameters, Options options = {}) {
+    const auto inherit = [&](auto&... own) {
+      std::apply([&](auto&... first) { ((own = own.is_given ? own : first), ...); }, options_.all());
+    };
+    std::apply(inherit, options.all());
+    add(parameters, options.checked());
+  }
+
+ private:
+  Options options_;
 };
 
 struct SGDOptions {
   static constexpr const char* kName = "SGD";
-  double lr = 1e-3;
-  double momentum = 0;
-  double weight_decay = 0;
-  bool nesterov = false;
+  Option<double> lr = {kByDefault, 1e-3};
+  Option<double> momentum = {kByDefault, 0};
+  Option<double> weight_decay = {kByDefault, 0};
+  Option<bool> nesterov = {kByDefault, false};
+
+  auto all() { return std::tie(lr, momentum, weight_decay, nesterov); }
   Group checked() const;
 };
 
 struct AdamOptions {
   static constexpr const char* kName = "Adam";
-  double lr = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double eps = 1e-8;
+  Option<double> lr = {kByDefault, 1e-3};
+  Option<double> beta1 = {kByDefault, 0.9};
+  Option<double> beta2 = {kByDefault, 0.999};
+  Option<double> eps = {kByDefault, 1e-8};
   /// Added to the gradient, times the parameter.
-  double weight_decay = 0;
+  Option<double> weight_decay = {kByDefault, 0};
+
+  auto all() { return std::tie(lr, beta1, beta2, eps, weight_decay); }
   Group checked() const;
 };
 
 struct AdamWOptions {
   static constexpr const char* kName = "AdamW";
-  double lr = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double eps = 1e-8;
+  Option<double> lr = {kByDefault, 1e-3};
+  Option<double> beta1 = {kByDefault, 0.9};
+  Option<double> beta2 = {kByDefault, 0.999};
+  Option<double> eps = {kByDefault, 1e-8};
   /// Shrinks the parameter directly.
-  double weight_decay = 1e-2;
+  Option<double> weight_decay = {kByDefault, 1e-2};
+
+  auto all() { return std::tie(lr, beta1, beta2, eps, weight_decay); }
   Group checked() const;
 };
 
 struct RMSpropOptions {
   static constexpr const char* kName = "RMSprop";
-  double lr = 1e-2;
-  double alpha = 0.99;
-  double eps = 1e-8;
-  double weight_decay = 0;
-  double momentum = 0;
+  Option<double> lr = {kByDefault, 1e-2};
+  Option<double> alpha = {kByDefault, 0.99};
+  Option<double> eps = {kByDefault, 1e-8};
+  Option<double> weight_decay = {kByDefault, 0};
+  Option<double> momentum = {kByDefault, 0};
+
+  auto all() { return std::tie(lr, alpha, eps, weight_decay, momentum); }
   Group checked() const;
 };
 
 struct AdadeltaOptions {
   static constexpr const char* kName = "Adadelta";
-  double lr = 1;
-  double rho = 0.9;
-  double eps = 1e-6;
-  double weight_decay = 0;
+  Option<double> lr = {kByDefault, 1};
+  Option<double> rho = {kByDefault, 0.9};
+  Option<double> eps = {kByDefault, 1e-6};
+  Option<double> weight_decay = {kByDefault, 0};
+
+  auto all() { return std::tie(lr, rho, eps, weight_decay); }
   Group checked() const;
 };
 

@@ -28,20 +28,29 @@ class Sequential : public Callable<Sequential> {
   template <std::derived_from<Module> M>
   M& add(const std::string& name, M module) {
     M& child = Module::add(name, std::move(module));
-    stages_.push_back(
-        {&child, [](Module& self, Tensor&& x) -> Tensor { return static_cast<M&>(self).forward(std::move(x)); }});
+    stages_.push_back(stage_of(child));
+    return child;
+  }
+  /// Puts a module in the place of child `i`, such as a new head for fine-tuning. Make the optimizer afterwards.
+  template <std::derived_from<Module> M>
+  M& replace(std::size_t i, M module) {
+    require_child(i);
+    M& child = static_cast<M&>(replace_child(i, std::make_unique<M>(std::move(module))));
+    stages_[i] = stage_of(child);
     return child;
   }
 
+  /// The count of children.
   std::size_t size() const { return stages_.size(); }
   /// Child `i`, which must exist.
   Module& operator[](std::size_t i) const {
-    if (i >= size())
-      throw Error("Sequential: there is no module " + std::to_string(i) + " among " + std::to_string(size()));
+    require_child(i);
     return *stages_[i].module;
   }
 
-  Tensor forward(Tensor x) const {
+  /// Each child in turn.
+  virtual Tensor forward(const Tensor& input) const {
+    Tensor x = input;
     for (const Stage& stage : stages_) x = stage.forward(*stage.module, std::move(x));
     return x;
   }
@@ -51,6 +60,15 @@ class Sequential : public Callable<Sequential> {
     Module* module;
     Tensor (*forward)(Module&, Tensor&&);
   };
+  template <class M>
+  static Stage stage_of(M& child) {
+    return {&child, [](Module& self, Tensor&& x) -> Tensor { return static_cast<M&>(self).forward(std::move(x)); }};
+  }
+  void require_child(std::size_t i) const {
+    if (i >= size())
+      throw Error("Sequential: there is no module " + std::to_string(i) + " among " + std::to_string(size()));
+  }
+
   std::vector<Stage> stages_;
 };
 
@@ -58,14 +76,14 @@ class Sequential : public Callable<Sequential> {
 class Flatten : public Callable<Flatten> {
  public:
   explicit Flatten(Axis first = 1, Axis last = -1) : first_(first), last_(last) {}
-  Tensor forward(const Tensor& x) const { return x.flatten(first_, last_); }
+  virtual Tensor forward(const Tensor& x) const { return x.flatten(first_, last_); }
 
  private:
   Axis first_, last_;
 };
 
 /// Returns its input.
-class Identity : public Callable<Identity> {
+class Identity final : public Callable<Identity> {
  public:
   static Tensor forward(Tensor x) { return x; }
 };

@@ -9,7 +9,9 @@ namespace reel::core {
 
 /// A buffer on one device, which views share.
 struct Storage : Counted {
-  bool borrowed = false;  ///< The user's memory, which may change without a new version.
+  // In either case the elements may change without a new version.
+  bool borrowed = false;  ///< The memory is the user's.
+  bool exposed = false;   ///< The user has been given a pointer to write through.
   const Backend* backend = nullptr;
   void* data = nullptr;
   int64_t bytes = 0;

@@ -42,7 +42,7 @@ void refuse_second_derivative(Backward& pass) {
   const char* name = pass.attributes<Kept>().name;
   throw BackwardError(
       core::text("{}: it has no second derivative, since its backward left the tape: it used data(), item(), "
-                 "to_vector(), detach(), NoGrad, or a float tensor that its forward saved.\n"
+                 "to_vector(), detach(), NoGrad, or a float tensor that its forward saved or kept.\n"
                  "Write the backward with ops on its inputs, its output and the gradient, or as another custom_op.",
                  name),
       name);
@@ -60,13 +60,41 @@ struct EscapeDetector : Observer {
   bool escaped = false;
   void on_escape() override { escaped = true; }
   void on_forward(const Op& /*op*/, std::span<const Tensor* const> inputs, const Tensor& result) override {
-    if (this_thread.grad_enabled || !is_float(result.dtype())) return;
-    for (const Tensor* input : inputs) escaped = escaped || (input && input->defined() && input->requires_grad());
+    for (const Tensor* input : inputs) {
+      if (!input || !input->defined() || !is_float(result.dtype())) continue;
+      escaped = escaped || input->state().from_custom_forward || (!this_thread.grad_enabled && input->requires_grad());
+    }
   }
   void on_backward(Node& /*node*/, const Tensor& /*grad*/, std::span<const Tensor> /*given*/) override {
     escaped = escaped || !this_thread.grad_enabled;
   }
 };
+
+/// Watches a forward that will be recorded. What that computes may be kept in a captured variable for the backward.
+struct ForwardWatcher : Observer {
+  const char* name;
+  explicit ForwardWatcher(const char* op) : name(op) {}
+  void on_forward(const Op& /*op*/, std::span<const Tensor* const> inputs, const Tensor& result) override {
+    for (const Tensor* input : inputs) {
+      if (!input || !input->defined() || !is_float(result.dtype())) continue;
+      const bool is_own = input->state().from_custom_forward;
+      if (is_own) result.state().from_custom_forward = true;
+      if (is_own || !input->requires_grad() || this_thread.grad_enabled) continue;
+      core::fail(
+          "{}: its forward uses a captured tensor of shape {}, which requires a gradient but would get none.\n"
+          "Pass it as an input, or capture its detach().",
+          name, input->shape());
+    }
+  }
+  void on_backward(Node& /*node*/, const Tensor& /*grad*/, std::span<const Tensor> /*given*/) override {}
+};
+
+/// Once the forward has returned, no pointer is left to write through to a tensor that it alone held.
+Array handed_over(const Tensor& x) {
+  if (!is_exclusive(x) || !x.is_contiguous()) return core::clone(x.array());
+  x.array().storage().exposed = false;
+  return x.array();
+}
 
 void require_fit(const char* name, const Tensors& inputs, const Tensors& gradients) {
   const auto refuse = [&](const std::string& fault) {
@@ -110,7 +138,7 @@ void custom_backward(Backward& pass) {
   {
     std::optional<Watch> watch;
     if (pass.builds_graph()) watch.emplace(detector);
-    gradients = definition.user_backward(inputs, pass.result(), grad, saved);
+    gradients = checked_results(definition.name, definition.user_backward(inputs, pass.result(), grad, saved));
   }
   require_fit(definition.name, inputs, gradients);
   inputs.push_back(grad);
@@ -122,14 +150,18 @@ void custom_backward(Backward& pass) {
   }
 }
 
-/// Runs the user's forward as one op, whose inner ops are neither recorded nor observed.
+/// Runs the user's forward as one op, whose inner ops are hidden from the tape and its observers.
 Array run_forward(const CustomDefinition& definition, const Tensors& inputs, std::vector<Array>& extras) {
-  const Override mode(this_thread.grad_enabled, false);
   const Override hidden(this_thread.observer, nullptr);
+  ForwardWatcher watcher(definition.name);
+  std::optional<Watch> watch;
+  if (this_thread.grad_enabled) watch.emplace(watcher);
+  const Override mode(this_thread.grad_enabled, false);
   Tensors plain, saved;
   std::vector<uint64_t> versions;
   for (const Tensor& input : inputs) {
     plain.push_back(input.defined() ? input.detach() : input);
+    if (input.defined()) plain.back().state().from_custom_forward = watch && input.requires_grad();
     versions.push_back(input.defined() ? input.array().storage().version : 0);
   }
   const Tensor result = definition.user_forward(plain, saved);
@@ -141,10 +173,10 @@ Array run_forward(const CustomDefinition& definition, const Tensors& inputs, std
   if (!result.defined()) core::fail("{}: its forward returned an absent tensor", definition.name);
   for (const Tensor& tensor : saved) {
     if (!tensor.defined()) core::fail("{}: its forward saved an absent tensor", definition.name);
-    extras.push_back(core::contiguous(tensor.array()));
+    extras.push_back(is_exclusive(tensor) ? handed_over(tensor) : core::contiguous(tensor.array()));
   }
   // An input, or a buffer that the forward uses again, cannot be the result itself.
-  return is_exclusive(result) && result.is_contiguous() ? result.array() : core::clone(result.array());
+  return handed_over(result);
 }
 
 Tensor run(const CustomDefinition& definition, Tensors inputs) {
@@ -161,6 +193,13 @@ Tensor run(const CustomDefinition& definition, Tensors inputs) {
 
 void throw_argument_count(const char* op, std::size_t count) {
   core::fail("{}: the function does not take {} tensors. Give one input for each of its arguments.", op, count);
+}
+
+Tensors checked_results(const char* op, Tensors results) {
+  for (const Tensor& result : results) {
+    if (result.defined() && this_thread.grad_enabled) require_current(op, result.state());
+  }
+  return results;
 }
 
 Function custom_function(const Op& op) {
@@ -182,6 +221,9 @@ CustomOp::CustomOp(std::string name, tape::CustomForward forward, tape::CustomBa
   definition_ = definition;
 }
 
-Tensor CustomOp::operator()(const Tensors& inputs) const { return tape::run(*definition_, inputs); }
+Tensor CustomOp::operator()(const Tensors& inputs) const {
+  if (!definition_) core::fail("custom_op: this one has been moved from");
+  return tape::run(*definition_, inputs);
+}
 
 }  // namespace reel

@@ -41,7 +41,7 @@ class CustomOp {
 ///   forward(in) or forward(in, saved) returns the result, and may append to `saved`, a Tensors& of this call's own.
 ///   backward(in, out, grad) or backward(in, out, grad, saved) returns a gradient in the shape of each input. An absent
 ///   one counts as zero.
-/// All these tensors are contiguous. Only `in` gets gradients: a tensor that the functions capture is a constant.
+/// All these tensors are contiguous. Only `in` gets gradients: the forward must not capture a tensor that needs one.
 template <class Forward, class Backward>
 CustomOp custom_op(std::string name, Forward forward, Backward backward) {
   return {

@@ -31,7 +31,7 @@ std::vector<Tensors> hessians(const Function& f, const Tensors& inputs, Derivati
 Products vector_jacobian(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options);
 Products jacobian_vector(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options);
 Products hessian_vector(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options);
-Tensors checkpoint(Function f, const Tensors& inputs);
+Tensors run_recomputed(Function f, const Tensors& inputs);
 
 template <class T>
 concept OneOrSeveral = std::same_as<T, Tensor> || std::same_as<T, Tensors>;
@@ -46,10 +46,10 @@ auto shaped_like(List list) {
   }
 }
 
-template <class Result, class F>
+template <class X, class Result, class F>
 auto multiply(const char* op, Multiply how, F& f, const Tensors& x, const Tensors& v, DerivativeOptions options) {
-  auto [output, product] = how(as_function(op, std::ref(f)), x, v, options);
-  return Product<ResultOf<F>, Result>{shaped_like<ResultOf<F>>(output), shaped_like<Result>(product)};
+  auto [output, product] = how(as_function<X>(op, std::ref(f)), x, v, options);
+  return Product<ResultOf<F, X>, Result>{shaped_like<ResultOf<F, X>>(output), shaped_like<Result>(product)};
 }
 
 }  // namespace tape
@@ -61,43 +61,43 @@ auto multiply(const char* op, Multiply how, F& f, const Tensors& x, const Tensor
 template <class F, tape::OneOrSeveral X = Tensors>
 auto jacobian(F&& f, const X& x, DerivativeOptions options = {}) {
   std::vector<X> per_output;
-  for (const Tensors& blocks : tape::jacobians(tape::as_function("jacobian", std::ref(f)), Tensors{x}, options)) {
+  for (const Tensors& blocks : tape::jacobians(tape::as_function<X>("jacobian", std::ref(f)), Tensors{x}, options)) {
     per_output.push_back(tape::shaped_like<X>(blocks));
   }
-  return tape::shaped_like<tape::ResultOf<F>>(std::move(per_output));
+  return tape::shaped_like<tape::ResultOf<F, X>>(std::move(per_output));
 }
 
 /// The second derivatives of a function with a scalar result. With several inputs, [i][j] is the block for two.
 template <class F, tape::OneOrSeveral X = Tensors>
 auto hessian(F&& f, const X& x, DerivativeOptions options = {}) {
   return tape::shaped_like<X>(
-      tape::shaped_like<X>(tape::hessians(tape::as_function("hessian", std::ref(f)), Tensors{x}, options)));
+      tape::shaped_like<X>(tape::hessians(tape::as_function<X>("hessian", std::ref(f)), Tensors{x}, options)));
 }
 
 /// f(x), and `v` times the Jacobian. `v` is shaped like the output, and the product like the input.
 template <class F, tape::OneOrSeveral X = Tensors, tape::OneOrSeveral V = Tensors>
 auto vjp(F&& f, const X& x, const V& v, DerivativeOptions options = {}) {
-  return tape::multiply<X>("vjp", tape::vector_jacobian, f, Tensors{x}, Tensors{v}, options);
+  return tape::multiply<X, X>("vjp", tape::vector_jacobian, f, Tensors{x}, Tensors{v}, options);
 }
 
 /// f(x), and the Jacobian times `v`. `v` is shaped like the input, and the product like the output.
 template <class F, tape::OneOrSeveral X = Tensors>
 auto jvp(F&& f, const X& x, const X& v, DerivativeOptions options = {}) {
-  return tape::multiply<tape::ResultOf<F>>("jvp", tape::jacobian_vector, f, Tensors{x}, Tensors{v}, options);
+  return tape::multiply<X, tape::ResultOf<F, X>>("jvp", tape::jacobian_vector, f, Tensors{x}, Tensors{v}, options);
 }
 
 /// f(x), a scalar, and the Hessian times `v`, without forming the Hessian.
 template <class F, tape::OneOrSeveral X = Tensors>
 auto hvp(F&& f, const X& x, const X& v, DerivativeOptions options = {}) {
-  return tape::multiply<X>("hvp", tape::hessian_vector, f, Tensors{x}, Tensors{v}, options);
+  return tape::multiply<X, X>("hvp", tape::hessian_vector, f, Tensors{x}, Tensors{v}, options);
 }
 
 /// f(x), but what its ops saved is dropped, and made again in the backward pass by a second call with the same random
 /// numbers. Tensors that `f` captures get their gradients too. `f` is copied; what it refers to must last until then.
 template <class F, tape::OneOrSeveral X = Tensors>
 auto recompute(F f, const X& x) {
-  return tape::shaped_like<tape::ResultOf<F>>(
-      tape::checkpoint(tape::as_function("recompute", std::move(f)), Tensors{x}));
+  return tape::shaped_like<tape::ResultOf<F, X>>(
+      tape::run_recomputed(tape::as_function<X>("recompute", std::move(f)), Tensors{x}));
 }
 
 }  // namespace reel

@@ -16,6 +16,8 @@ using Function = std::function<Tensors(const Tensors&)>;
 inline constexpr std::size_t kMaxArguments = 8;
 
 [[noreturn]] void throw_argument_count(const char* op, std::size_t count);
+/// Throws if a write through a view has outdated one of them, which would otherwise pass for a constant.
+Tensors checked_results(const char* op, Tensors results);
 
 template <std::size_t>
 using Argument = const Tensor&;
@@ -33,10 +35,15 @@ auto call_spread(const char* op, F& f, const Tensors& in, std::index_sequence<kI
   }
 }
 
+/// Whether `f` is called with a list. X is what the user gave as its input, which decides for a generic lambda.
+template <class F, class X>
+concept TakesList = (std::same_as<X, Tensors> || !std::is_invocable_v<F&, const Tensor&>) &&
+                    requires(F& f, const Tensors& in) { f(in); };
+
 /// Calls `f`, which takes one `Tensors` or plain tensors.
-template <class F>
+template <class X, class F>
 auto call(const char* op, F& f, const Tensors& in) {
-  if constexpr (std::is_invocable_v<F&, const Tensors&>) {
+  if constexpr (TakesList<F, X>) {
     return f(in);
   } else {
     return call_spread(op, f, in, std::make_index_sequence<1>());
@@ -44,13 +51,13 @@ auto call(const char* op, F& f, const Tensors& in) {
 }
 
 /// What `f` returns: a Tensor or Tensors.
-template <class F>
-using ResultOf = decltype(call("", std::declval<F&>(), Tensors()));
+template <class F, class X>
+using ResultOf = decltype(call<X>("", std::declval<F&>(), Tensors()));
 
 /// `f`, or a reference to it, as a Function.
-template <class F>
+template <class X = Tensors, class F>
 Function as_function(const char* op, F f) {
-  return [op, f = std::move(f)](const Tensors& in) mutable { return Tensors{call(op, f, in)}; };
+  return [op, f = std::move(f)](const Tensors& in) mutable { return checked_results(op, Tensors{call<X>(op, f, in)}); };
 }
 
 }  // namespace reel::tape

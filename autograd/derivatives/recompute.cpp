@@ -62,7 +62,9 @@ struct Run : Observer {
       core::launch(weights.backend(), &core::Backend::random,
                    backend::RandomCall{backend::Distribution::uniform, weights.dtype(), 1, 0, 0, weights.count(),
                                        weights.data()});
-      norms.push_back(norm(output) * 4 + sum((Tensor(weights) - 0.5) * output));
+      // In logarithms, so that the huge or infinite entries of masked scores do not drown the others.
+      const Tensor sizes = log1p(where(isfinite(output), abs(output), 0));
+      norms.push_back(norm(sizes) * 4 + sum((Tensor(weights) - 0.5) * where(output < 0, -sizes, sizes)));
     }
     return norms;
   }
@@ -76,7 +78,8 @@ class Segment {
   Segment(Function function, const Tensors& inputs) : function_(std::move(function)) {
     for (const Tensor& input : inputs) {
       // Without history, or a long chain of segments would be freed by recursion.
-      inputs_.push_back({input.defined() ? Tensor(input.array()) : input, input.defined() && input.requires_grad()});
+      inputs_.push_back({input.defined() ? Tensor(input.array()) : input, input.defined() && input.requires_grad(),
+                         std::ranges::find_if(inputs, [&](const Tensor& x) { return x.is(input); }) - inputs.begin()});
       if (input.defined()) reads_.emplace_back(input);
     }
   }
@@ -99,7 +102,7 @@ class Segment {
     for (const auto& [node, saved_count] : emptied_) {
       if (!node || saved_count == 0) continue;
       node->release_saved();
-      node->spent = true;
+      node->saved_is_gone = true;
     }
     return std::move(run.outputs);
   }
@@ -117,8 +120,9 @@ class Segment {
     const Override hidden(this_thread.observer, nullptr);
     const core::Replay replay(draws_, {.repeats = true});
     Tensors inputs;
-    for (const auto& [values, had_history] : inputs_) {
+    for (const auto& [values, had_history, first_place] : inputs_) {
       inputs.push_back(had_history ? Tensor(values.array()).set_requires_grad() : values);
+      inputs.back() = inputs[first_place];
     }
     const Run run(function_, inputs);
     if (!repeats_first(run)) {
@@ -133,7 +137,7 @@ class Segment {
         node->save(entry.source, core::Array(entry.array));
         node->saved().back().version = entry.version;
       }
-      node->spent = false;
+      node->saved_is_gone = false;
     }
     function_ = nullptr;
     inputs_.clear();
@@ -144,6 +148,7 @@ class Segment {
   struct Argument {
     Tensor values;
     bool had_history;
+    std::ptrdiff_t first_place;  ///< One tensor may be given twice, and self-attention looks for that.
   };
   struct Emptied {
     Node* node;  ///< Every gate leads to it, and so keeps it alive. Null if no output depends on it.
@@ -188,7 +193,7 @@ constexpr Op kRecompute{"recompute", [](Backward& pass) {
 
 }  // namespace
 
-Tensors checkpoint(Function f, const Tensors& inputs) {
+Tensors run_recomputed(Function f, const Tensors& inputs) {
   if (!this_thread.grad_enabled) return f(inputs);
   const auto segment = std::make_shared<Segment>(std::move(f), inputs);
   const Tensors outputs = segment->run_and_empty(inputs);

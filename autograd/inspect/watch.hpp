@@ -12,7 +12,12 @@ class Watch final : Observer {
       : observer_(observer), outer_(std::exchange(this_thread.observer, static_cast<Observer*>(this))) {}
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
-  ~Watch() override { this_thread.observer = outer_; }
+  ~Watch() override {
+    // A guard in a std::optional may end before one that began after it.
+    Observer** link = &this_thread.observer;
+    while (*link && *link != this) link = &static_cast<Watch*>(*link)->outer_;
+    if (*link) *link = outer_;
+  }
 
  private:
   template <class Tell>

@@ -53,7 +53,7 @@ class Call {
     for (int i = 0; i < arity_ && !this_thread.observer; ++i) {
       if (!operands_[i].temporary() || (reads_ >> i & 1) != 0 || !is_exclusive(*tensors_[i])) continue;
       const State& state = tensors_[i]->state();
-      bool fits = state.array.dtype() == result_dtype() && state.array.shape() == shape() && !state.frozen &&
+      bool fits = state.array.dtype() == result_dtype() && state.array.shape() == shape() && !state.frozen_node &&
                   !(state.node && state.node->is_leaf());
       for (int other = 0; other < arity_; ++other) fits = fits && (other == i || tensors_[other] != tensors_[i]);
       if (fits) return i;
@@ -79,7 +79,7 @@ class Call {
         Node::make(op_, result, arity_, std::popcount(saved), keeps_numbers ? sizeof(Constants) : alignof(Constants));
     auto* constants = static_cast<Constants*>(node->attributes());
     constants->dtype = dtype_;
-    node->single_use = node->single_use || keeps_numbers;
+    node->releases_saved = node->releases_saved || keeps_numbers;  // So that x * 2 acts as x * tensor(2) does.
     for (int i = 0; i < arity_; ++i) {
       const Array* array = inputs_[i].array;
       if (!array) {
@@ -217,7 +217,7 @@ void give_fused_derivative(Backward& pass, const ElementwiseOp& op, int input, b
   state.node = std::move(node);
   if (donor >= 0) {
     state.detached = state.views_leaf = false;
-    state.rewrites_seen = state.array.storage().rewrites[0];
+    state.mark_current();
     result = std::move(const_cast<Tensor&>(*operands[donor].tensor()));
   }
   if (this_thread.observer) call.tell_observer(result);
@@ -243,9 +243,9 @@ void apply_in_place(const char* name, const ElementwiseOp& op, const TensorOrNum
   core::Ref<Node> node;
   if (call.recorded()) node = call.make_node(target.array(), -1, &target.array().storage());
   call.run(target.array());
-  write.count();
+  write.bump_version();
   if (call.saves_result()) node->save(Saved::kResult, Array(target.array()));
-  if (node) write.rebase(std::move(node));
+  if (node) write.set_history(std::move(node));
   if (this_thread.observer) call.tell_observer(target);
 }
 

@@ -14,6 +14,7 @@ namespace {
 using core::AxisSet;
 using core::ReduceOp;
 using tape::Backward;
+using tape::input_bit;
 using tape::Keep;
 
 struct Reduced {
@@ -102,8 +103,6 @@ Tensor reduce(const tape::Op& op, ReduceOp kind, const Tensor& x, Reduced how, b
   return tape::record(op, core::reduce(kind, x.array(), how.axes, keepdim, how.divisor), {&x}, keep, how);
 }
 
-Tensor as_float(const Tensor& x) { return is_float(x.dtype()) ? x : x.to(DType::f32); }
-
 Tensor find_extreme(const char* op, ReduceOp kind, const Tensor& x, const Axes& axes, bool keepdim) {
   const AxisSet set = nonempty_axes(op, x, axes);
   if (axes.size() < 2) return Tensor(core::reduce(kind, x.array(), set, keepdim));
@@ -154,20 +153,22 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keepdim) {
 
 Tensor prod(const Tensor& x, const Axes& axes, bool keepdim) {
   return reduce(kProd, ReduceOp::prod, x, {core::resolve_axes("prod", axes, x.shape())}, keepdim,
-                {.inputs = 1, .result = true});
+                {.inputs = input_bit(0), .result = true});
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keepdim) {
-  return reduce(kMax, ReduceOp::max, x, {nonempty_axes("max", x, axes)}, keepdim, {.inputs = 1, .result = true});
+  return reduce(kMax, ReduceOp::max, x, {nonempty_axes("max", x, axes)}, keepdim,
+                {.inputs = input_bit(0), .result = true});
 }
 
 Tensor min(const Tensor& x, const Axes& axes, bool keepdim) {
-  return reduce(kMin, ReduceOp::min, x, {nonempty_axes("min", x, axes)}, keepdim, {.inputs = 1, .result = true});
+  return reduce(kMin, ReduceOp::min, x, {nonempty_axes("min", x, axes)}, keepdim,
+                {.inputs = input_bit(0), .result = true});
 }
 
 Tensor norm(const Tensor& x, const Axes& axes, bool keepdim) {
-  return reduce(kNorm, ReduceOp::norm, as_float(x), {core::resolve_axes("norm", axes, x.shape())}, keepdim,
-                {.inputs = 1, .result = true});
+  return reduce(kNorm, ReduceOp::norm, tape::as_float(x), {core::resolve_axes("norm", axes, x.shape())}, keepdim,
+                {.inputs = input_bit(0), .result = true});
 }
 
 Tensor argmax(const Tensor& x, const Axes& axes, bool keepdim) {

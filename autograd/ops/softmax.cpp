@@ -78,7 +78,7 @@ Tensor log_softmax(const Tensor& x, Axis axis, DType dtype) { return log_softmax
 Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdim) {
   const core::AxisSet set = core::resolve_axes("logsumexp", axes, x.shape());
   const tape::MergedAxes lines(x.shape(), set);
-  const Tensor merged = contiguous(lines.merge(is_float(x.dtype()) ? x : x.to(DType::f32)));
+  const Tensor merged = contiguous(lines.merge(tape::as_float(x)));
   Array result(core::reduced_shape(x.shape(), set, keepdim), merged.dtype(), merged.array().backend());
   if (merged.numel() == 0) {
     core::fill(result, -HUGE_VAL);
@@ -87,7 +87,7 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdim) {
                  SoftmaxCall{SoftmaxOp::logsumexp, merged.dtype(), core::lines_of(merged.shape(), lines.axis()),
                              merged.array().data(), nullptr, result.data()});
   }
-  return tape::record(kLogsumexp, std::move(result), {&merged}, {.inputs = 1}, lines.axis());
+  return tape::record(kLogsumexp, std::move(result), {&merged}, {.inputs = tape::input_bit(0)}, lines.axis());
 }
 
 }  // namespace reel

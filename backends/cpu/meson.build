@@ -36,10 +36,14 @@ endif
 tier_flags = ['-fno-exceptions', '-fno-math-errno', '-ffp-contract=fast', '-fopenmp-simd'] + cpp.get_supported_arguments(
   '-fvect-cost-model=dynamic',
   '-Wno-ignored-attributes',
+  '-Wno-pass-failed',
 )
 
 # Always optimised, since the linker would merge what is not inlined. Instrumented kernels compile slowly at level 2.
 tier_optimization = get_option('b_sanitize') == 'none' ? '2' : '1'
+if get_option('b_sanitize').contains('undefined')
+  tier_flags += '-fno-sanitize=float-cast-overflow'  # xsimd's exp casts infinities, in lanes that it then discards.
+endif
 tier_libraries = []
 foreach tier, flags : tiers
   tier_libraries += static_library('reel_' + tier, tier_sources,

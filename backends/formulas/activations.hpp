@@ -28,6 +28,12 @@ REEL_INLINE V logistic(V x) {
   }
 }
 
+/// For a function that is flat beyond `limit`. An infinite x would make its higher derivatives NaN.
+template <class V>
+REEL_INLINE V within(V x, double limit) {
+  return select(x > limit, limit, select(x < -limit, -limit, x));
+}
+
 /// log(1 + exp(-|x|)), the part of softplus that is not straight.
 template <class V>
 REEL_INLINE V softplus_tail(V x) {
@@ -50,8 +56,9 @@ struct Silu {
   static constexpr Traits traits{"silu", 1, {kA}, Domain::floats, 4};
   REEL_FORMULA value(V x) { return scaled(logistic(x), x); }
   REEL_FORMULA grad_a(V g, V x) {
+    x = within(x, 800);
     const V s = logistic(x);
-    return g * (s + scaled(s * (1 - s), x));
+    return g * (s + s * (1 - s) * x);
   }
 };
 
@@ -74,8 +81,9 @@ struct Gelu {
   }
   REEL_FORMULA value(V x) { return scaled(normal_cdf(x, bell(x)), x); }
   REEL_FORMULA grad_a(V g, V x) {
+    x = within(x, 40);
     const V height = bell(x);
-    return g * (normal_cdf(x, height) + scaled(kPeakDensity * height, x));
+    return g * (normal_cdf(x, height) + kPeakDensity * height * x);
   }
 };
 
@@ -87,8 +95,9 @@ struct GeluTanh {
   REEL_FORMULA gate(V x) { return logistic(x * (kLinear + kCubic * x * x)); }
   REEL_FORMULA value(V x) { return scaled(gate(x), x); }
   REEL_FORMULA grad_a(V g, V x) {
+    x = within(x, 40);
     const V s = gate(x);
-    return g * (s + scaled(s * (1 - s), x * (kLinear + 3 * kCubic * x * x)));
+    return g * (s + s * (1 - s) * x * (kLinear + 3 * kCubic * x * x));
   }
 };
 

@@ -45,7 +45,7 @@ struct Neg {
 struct Abs {
   static constexpr Traits traits{"abs", 1, {kA}, Domain::numbers};
   REEL_FORMULA value(V x) { return abs(x); }
-  REEL_FORMULA grad_a(V g, V x) { return select(x > 0, g, select(x < 0, -g, g * x)); }
+  REEL_FORMULA grad_a(V g, V x) { return g * select(x > 0, 1, select(x < 0, -1, select(x == 0, 0, x))); }
 };
 
 struct Square {

@@ -9,8 +9,18 @@
 namespace reel::formula {
 
 template <class V>
-REEL_INLINE V inverse_deviation(V mean_square, double eps) {
+REEL_INLINE V inverse_deviation(V mean_square, V eps) {
   return 1 / sqrt(mean_square + eps);
+}
+
+/// Scales a row whose squares overflow.
+template <class T>
+inline constexpr double kRowShrink = sizeof(T) == 4 ? 0x1p-80 : 0x1p-600;
+
+/// The same, from the mean square of the shrunk row where the plain one has overflowed.
+template <class T, class V>
+REEL_INLINE V inverse_deviation(V mean_square, V of_shrunk, V eps) {
+  return select(mean_square == kInfinity, kRowShrink<T> / sqrt(of_shrunk), inverse_deviation(mean_square, eps));
 }
 
 /// The gradient of a normalised row's input. `g` is that of `normal`, the normalised value. `g_mean` is the row's mean
@@ -23,6 +33,12 @@ REEL_INLINE V row_norm_grad(V g, V normal, V inverse, V g_mean, V product_mean) 
 /// Where a query's top score starts. It is finite, so that a hidden key's score of -inf always has weight 0.
 template <class T>
 inline constexpr T kLowestScore = sizeof(T) == 4 ? -__FLT_MAX__ : -__DBL_MAX__;
+
+/// A bias of -inf hides a key, whatever that holds.
+template <class V>
+REEL_INLINE V biased_score(V dot, V scale, V bias) {
+  return select(bias == -kInfinity, bias, fma(dot, scale, bias));
+}
 
 /// An attention weight, before the division by the sum of them all.
 template <class V>

@@ -133,7 +133,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
     for (const Array& unused : statistics) core::fill(unused, 0);
   } else {
     backend::BatchNormCall call =
-        norm_call(options, values.array(), scale.defined() ? &scale.array() : nullptr, statistics[0], statistics[1]);
+        norm_call(options, values.array(), tape::array_or_null(scale), statistics[0], statistics[1]);
     const auto data = [](const Tensor& t) { return t.defined() ? t.array().data() : nullptr; };
     call.bias = data(shift);
     call.out = result.data();
@@ -148,8 +148,8 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
       core::launch(on, on.image.batch_norm, call);
       if (!means.is(running_mean)) core::copy_into(running_mean.array(), means.array());
       if (!variances.is(running_var)) core::copy_into(running_var.array(), variances.array());
-      mean_write.count();
-      variance_write.count();
+      mean_write.bump_version();
+      variance_write.bump_version();
     } else {
       core::launch(on, on.image.batch_norm, call);
     }

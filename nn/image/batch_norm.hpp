@@ -31,7 +31,7 @@ template <int kSpatialAxes>
 class BatchNorm : public Callable<BatchNorm<kSpatialAxes>> {
  public:
   explicit BatchNorm(int64_t channels, const BatchNormModuleOptions& options = {});
-  Tensor forward(const Tensor& x) const;
+  virtual Tensor forward(const Tensor& x) const;
 
   const Tensor weight, bias;                                    ///< Absent unless affine.
   const Tensor running_mean, running_var, num_batches_tracked;  ///< Absent unless tracked.

@@ -59,8 +59,7 @@ Tensor record_convolution(Role wanted, const Geometry& g, const Tensor* factors,
   const int first = wanted == kX ? kY : kX, second = wanted == kWeight ? kY : kWeight;
   const uint64_t kept =
       tape::input_bit(first, factors[second].requires_grad()) | tape::input_bit(second, factors[first].requires_grad());
-  return tape::record(kConvolutions[wanted],
-                      run_convolution(wanted, g, factors, bias.defined() ? &bias.array() : nullptr),
+  return tape::record(kConvolutions[wanted], run_convolution(wanted, g, factors, tape::array_or_null(bias)),
                       tape::Inputs(inputs), {.inputs = kept}, g);
 }
 

@@ -60,7 +60,7 @@ struct ConvTranspose2dModuleOptions {
 class Conv1d : public Callable<Conv1d> {
  public:
   Conv1d(int64_t in, int64_t out, int64_t kernel, const ConvModuleOptions<int64_t>& options = {});
-  Tensor forward(const Tensor& x) const { return conv1d(x, weight, bias, options_); }
+  virtual Tensor forward(const Tensor& x) const { return conv1d(x, weight, bias, options_); }
 
   const Tensor weight;
   const Tensor bias;  ///< May be absent.
@@ -76,7 +76,7 @@ class Conv1d : public Callable<Conv1d> {
 class Conv2d : public Callable<Conv2d> {
  public:
   Conv2d(int64_t in, int64_t out, Size2d kernel, const ConvModuleOptions<Size2d>& options = {});
-  Tensor forward(const Tensor& x) const { return conv2d(x, weight, bias, options_); }
+  virtual Tensor forward(const Tensor& x) const { return conv2d(x, weight, bias, options_); }
 
   const Tensor weight;
   const Tensor bias;  ///< May be absent.
@@ -92,7 +92,7 @@ class Conv2d : public Callable<Conv2d> {
 class ConvTranspose2d : public Callable<ConvTranspose2d> {
  public:
   ConvTranspose2d(int64_t in, int64_t out, Size2d kernel, const ConvTranspose2dModuleOptions& options = {});
-  Tensor forward(const Tensor& x) const { return conv_transpose2d(x, weight, bias, options_); }
+  virtual Tensor forward(const Tensor& x) const { return conv_transpose2d(x, weight, bias, options_); }
 
   const Tensor weight;
   const Tensor bias;  ///< May be absent.

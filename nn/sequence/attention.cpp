@@ -8,7 +8,8 @@
 #include "../../autograd/ops/matmul.hpp"
 #include "../../autograd/ops/reductions.hpp"
 #include "../../backends/formulas/sequence.hpp"
-#include "fused.hpp"
+#include "composite.hpp"
+#include "dropout.hpp"
 
 namespace reel {
 
@@ -59,6 +60,11 @@ Array laid_out_like(const Array& model, int64_t depth) {
 
 bool has_adjacent_rows(const Tensor& x) { return x.shape().back() == 1 || x.array().strides().back() == 1; }
 
+// A product would spread a hidden key's NaN to every query. So it is taken out, and returns as a NaN score to those
+// that see it.
+Tensor finite_part(const Tensor& rows) { return where(isfinite(rows), rows, 0); }
+Tensor spoilt_keys(const Tensor& rows) { return (rows.detach() * 0).sum(-1).unsqueeze(-2); }
+
 struct Attending {
   double scale;
   bool causal;
@@ -90,9 +96,10 @@ struct Attending {
             .summaries = summaries.data()};
   }
 
-  Tensor weights(const Tensor& q, const Tensor& k, const Tensor& mask, const Tensor& bias) const {
-    Tensor scores = matmul(q, transpose(k, -1, -2)) * scale;
-    if (bias.defined()) scores = scores + bias;
+  Tensor weights(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask, const Tensor& bias) const {
+    Tensor scores = matmul(q, transpose(finite_part(k), -1, -2)) * scale + spoilt_keys(k);
+    if (v.defined()) scores = scores + spoilt_keys(v);
+    if (bias.defined()) scores = where(bias == -HUGE_VAL, bias, scores + bias);
     if (mask.defined()) scores = where(mask, scores, -HUGE_VAL);
     if (causal) scores = where(tril(full({q.size(-2), k.size(-2)}, true, {.device = q.device()})), scores, -HUGE_VAL);
     const Tensor hidden = scores == -HUGE_VAL;
@@ -100,7 +107,7 @@ struct Attending {
   }
 
   Tensor composite(const Tensors& in) const {
-    Tensor p = weights(in[kQ], in[kK], in[kKeep], in[kBias]);
+    Tensor p = weights(in[kQ], in[kK], in[kV], in[kKeep], in[kBias]);
     if (dropout > 0 && p.numel() > 0) {
       const int64_t keys = p.size(-1);
       const Array draws(p.shape().with(3, (keys + 3) / 4 * 4), DType::f32, p.array().backend());
@@ -109,7 +116,7 @@ struct Attending {
                                        draws.count(), draws.data()});
       p = where(Tensor(draws.sliced(3, 0, keys)) >= dropout, p, 0) * backend::dropout_gain(dropout);
     }
-    return matmul(p, in[kV]);
+    return matmul(p, finite_part(in[kV]));
   }
 };
 
@@ -222,7 +229,7 @@ Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOption
   tape::require_one_device(kName, {&q, &options.mask});
   tape::common_float(kName, {&q, &k, &options.bias});
   score_shape(kName, q.shape(), k.shape(), k.shape(), options);
-  return settings_of(q, options).weights(q, k, tape::attention_mask(kName, options.mask), options.bias);
+  return settings_of(q, options).weights(q, k, {}, tape::attention_mask(kName, options.mask), options.bias);
 }
 
 }  // namespace nn

@@ -3,7 +3,7 @@
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../autograd/ops/indexing.hpp"
-#include "fused.hpp"
+#include "../../tensor/fail.hpp"
 
 namespace reel::nn {
 namespace {

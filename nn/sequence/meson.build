@@ -4,6 +4,6 @@ sources += files(
   'embedding.cpp',
   'multihead.cpp',
   'norms.cpp',
-  'recurrence.cpp',
+  'recurrent_op.cpp',
   'recurrent.cpp',
 )

@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "../../autograd/ops/elementwise.hpp"
-#include "fused.hpp"
+#include "../../autograd/ops/shape.hpp"
+#include "../../autograd/record.hpp"
+#include "dropout.hpp"
 
 namespace reel::nn {
 namespace {

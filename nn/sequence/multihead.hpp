@@ -39,7 +39,8 @@ class MultiheadAttention : public Module {
 
   /// Inputs have three axes in the layout's order, or are one sequence of shape (time, features). The result has the
   /// shape of `query`.
-  Tensor forward(const Tensor& query, const Tensor& key, const Tensor& value, const MultiheadMasks& masks = {}) const;
+  virtual Tensor forward(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const MultiheadMasks& masks = {}) const;
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                     const MultiheadMasks& masks = {}) const {
     return forward(query, key, value, masks);

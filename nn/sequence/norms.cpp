@@ -5,7 +5,7 @@
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../backends/formulas/sequence.hpp"
-#include "fused.hpp"
+#include "composite.hpp"
 
 namespace reel::nn {
 namespace {
@@ -37,7 +37,9 @@ struct Normalising {
     Axes last;
     for (int i = 1; i <= axes; ++i) last.push_back(-i);
     Tensor y = centred ? in[kRows] - in[kRows].mean(last, true) : in[kRows];
-    y = y * formula::inverse_deviation(square(y).mean(last, true), eps);
+    const Tensor shrink = 1 / maximum(abs(y.detach()).max(last, true), 1);  // So that no square overflows.
+    y = y * shrink;
+    y = y * formula::inverse_deviation(square(y).mean(last, true), eps * square(shrink));
     if (in[kGain].defined()) y = y * in[kGain];
     return in[kShift].defined() ? y + in[kShift] : y;
   }

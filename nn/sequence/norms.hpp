@@ -31,7 +31,7 @@ struct LayerNormOptions {
 class LayerNorm : public Callable<LayerNorm> {
  public:
   explicit LayerNorm(const Shape& shape, const LayerNormOptions& options = {});
-  Tensor forward(const Tensor& x) const { return layer_norm(x, weight, bias, options_); }
+  virtual Tensor forward(const Tensor& x) const { return layer_norm(x, weight, bias, options_); }
 
   const Tensor weight;  ///< May be absent, like `bias`.
   const Tensor bias;
@@ -56,7 +56,7 @@ struct RMSNormOptions {
 class RMSNorm : public Callable<RMSNorm> {
  public:
   explicit RMSNorm(const Shape& shape, const RMSNormOptions& options = {});
-  Tensor forward(const Tensor& x) const { return rms_norm(x, weight, options_); }
+  virtual Tensor forward(const Tensor& x) const { return rms_norm(x, weight, options_); }
 
   const Tensor weight;  ///< May be absent.
 

@@ -4,10 +4,11 @@
 #include <numeric>
 
 #include "../../autograd/ops/indexing.hpp"
+#include "../../autograd/ops/shape.hpp"
+#include "../../autograd/record.hpp"
 #include "../linear.hpp"
 #include "dropout.hpp"
-#include "fused.hpp"
-#include "recurrence.hpp"
+#include "recurrent_op.hpp"
 
 namespace reel::nn {
 namespace {

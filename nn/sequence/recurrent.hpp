@@ -69,8 +69,8 @@ class LSTM : public Recurrent {
   LSTM(int64_t in, int64_t hidden, Layout layout, const RecurrentOptions& options = {})
       : Recurrent(backend::Cell::lstm, in, hidden, layout, options) {}
   /// `x` has three axes in the layout's order. It may also be one sequence, (time, in): the states then have no batch.
-  LSTMResult forward(const Tensor& x, const LSTMInputs& inputs = {}) const { return run(x, inputs); }
-  LSTMResult operator()(const Tensor& x, const LSTMInputs& inputs = {}) const { return run(x, inputs); }
+  virtual LSTMResult forward(const Tensor& x, const LSTMInputs& inputs = {}) const { return run(x, inputs); }
+  LSTMResult operator()(const Tensor& x, const LSTMInputs& inputs = {}) const { return forward(x, inputs); }
 };
 
 /// As for an LSTM, without the cell state.
@@ -88,7 +88,7 @@ class GRU : public Recurrent {
  public:
   GRU(int64_t in, int64_t hidden, Layout layout, const RecurrentOptions& options = {})
       : Recurrent(backend::Cell::gru, in, hidden, layout, options) {}
-  GRUResult forward(const Tensor& x, const GRUInputs& inputs = {}) const {
+  virtual GRUResult forward(const Tensor& x, const GRUInputs& inputs = {}) const {
     const LSTMResult result = run(x, {.h = inputs.h, .lengths = inputs.lengths});
     return {result.output, result.h};
   }
@@ -125,8 +125,8 @@ class LSTMCell : public RecurrentCell {
   LSTMCell(int64_t in, int64_t hidden, const CellOptions& options = {})
       : RecurrentCell(backend::Cell::lstm, in, hidden, options) {}
   /// `x` has shape (batch, in), or (in) with states of shape (hidden).
-  LSTMState forward(const Tensor& x, const LSTMState& state = {}) const { return step(x, state); }
-  LSTMState operator()(const Tensor& x, const LSTMState& state = {}) const { return step(x, state); }
+  virtual LSTMState forward(const Tensor& x, const LSTMState& state = {}) const { return step(x, state); }
+  LSTMState operator()(const Tensor& x, const LSTMState& state = {}) const { return forward(x, state); }
 };
 
 /// One step of a GRU: `h = cell(x, h);`.
@@ -135,7 +135,7 @@ class GRUCell : public RecurrentCell {
   GRUCell(int64_t in, int64_t hidden, const CellOptions& options = {})
       : RecurrentCell(backend::Cell::gru, in, hidden, options) {}
   /// Shapes are those of an LSTMCell.
-  Tensor forward(const Tensor& x, const Tensor& h = {}) const { return step(x, {h}).h; }
+  virtual Tensor forward(const Tensor& x, const Tensor& h = {}) const { return step(x, {h}).h; }
   Tensor operator()(const Tensor& x, const Tensor& h = {}) const { return forward(x, h); }
 };
 

@@ -112,7 +112,9 @@ LinearLR::LinearLR(Optimizer& optimizer, const LinearLROptions& options)
     : Schedule("LinearLR", optimizer, linear_rate(options)) {}
 
 LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor)
-    : Schedule("LambdaLR", optimizer,
-               [factor = std::move(factor)](double base, int64_t step) { return base * factor(step); }) {}
+    : Schedule("LambdaLR", optimizer, [factor = std::move(factor)](double base, int64_t step) {
+        if (!factor) fail("LambdaLR: the function is empty");
+        return base * factor(step);
+      }) {}
 
 }  // namespace reel::optim

@@ -141,5 +141,16 @@ TEST_CASE("a steady loop takes no new memory" * doctest::skip(device().is_cuda()
   CHECK(core::pool::system_allocations() == before);
 }
 
+TEST_CASE("a long chain of hooks that hold earlier tensors is freed without recursion") {
+  const auto witness = std::make_shared<int>();
+  Tensor y = ones({}, {.requires_grad = true});
+  for (int i = 0; i < 100'000; ++i) {
+    const Tensor before = std::exchange(y, y * 1.0);
+    y.register_hook([before, witness](const Tensor&) {});
+  }
+  y = Tensor();
+  CHECK(witness.use_count() == 1);
+}
+
 }  // namespace
 }  // namespace test

@@ -107,5 +107,18 @@ TEST_CASE("a temporary donates its buffer only if nobody can tell") {
   CHECK(close(grad((log(x + 2) + (exp(x) + 1) + y + doubled).sum(), {x})[0], saved + make({3., 4.25})));
 }
 
+TEST_CASE("a span that is held across ops does not change their gradients" * doctest::skip(device().is_cuda())) {
+  const Tensor buffer = zeros({2}), w = leaf({1., 1.});
+  const std::span<float> values = buffer.mutable_data<float>();
+  Tensor total = zeros({});
+  for (const float value : {1.F, 10.F}) {
+    values[0] = value;
+    total = total + (buffer * w).sum();
+  }
+  values[0] = 100;
+  total.backward();
+  CHECK(equal(w.grad(), {11, 0}));
+}
+
 }  // namespace
 }  // namespace test

@@ -148,5 +148,50 @@ TEST_CASE("Adam's moments decay to 0, not into denormals") {
   CHECK(equal(cat({state.at("0.state0"), state.at("0.state1")}), {0, 0}));
 }
 
+TEST_CASE("a child of a Sequential is replaced whole, or not at all") {
+  static_assert(!std::is_assignable_v<nn::Module&, nn::Linear> && std::is_move_assignable_v<nn::Sequential>);
+  nn::Sequential net{nn::Linear(2, 4), nn::ReLU(), nn::Linear(4, 3)};
+  net.replace(2, nn::Linear(4, 5));
+  CHECK(net(ones({1, 2})).shape() == Shape{1, 5});
+  CHECK(net.state_dict().at("2.weight").shape() == Shape{5, 4});
+  CHECK_ERROR(net.replace(3, nn::ReLU()), "no module 3");
+}
+
+TEST_CASE("a call reaches the forward of a class that extends a module") {
+  struct Residual : nn::Sequential {
+    using Sequential::Sequential;
+    Tensor forward(const Tensor& x) const override { return x + Sequential::forward(x); }
+  };
+  struct Counter : nn::Callable<Counter> {
+    int calls = 0;
+    int forward() { return ++calls; }
+  };
+  CHECK(equal(Residual(nn::ReLU(), nn::Identity())(make({-1., 2.})), {-1, 4}));
+  Counter counter;
+  CHECK(counter() == 1);
+}
+
+TEST_CASE("a Dropout that eval() cannot reach throws") {
+  struct Net : nn::Module {
+    nn::Dropout& added = add("added", nn::Dropout());
+    nn::Dropout forgotten;
+  } net;
+  const Tensor x = ones({100}, here());
+  const NoGrad guard;
+  CHECK(any(net.forgotten(x) == 0).item<bool>());
+  net.eval();
+  CHECK(equal(net.added(x), x));
+  CHECK_ERROR(net.forgotten(x), "pass it to add()");
+  CHECK(any(nn::Dropout()(x) == 0).item<bool>());
+  net.forgotten.train();
+  CHECK(any(net.forgotten(x) == 0).item<bool>());
+}
+
+TEST_CASE("a hook may convert its own module") {
+  nn::Linear layer(2, 2);
+  layer.weight.register_hook([&](const Tensor&) { layer.to(DType::f64); });
+  CHECK_ERROR(layer(ones({1, 2})).sum().backward(), "before its module's to()");
+}
+
 }  // namespace
 }  // namespace test

@@ -80,11 +80,21 @@ struct Patch {
     __syncthreads();
     REEL_EACH(i) REEL_EACH(j) a_stage[(left() + j) * kPitch + top() + i] = a.at[i][j].value;
     const int column = static_cast<int>(threadIdx.x) % kSide;
+    V zero = 0;  // Or NaN.
     for (int k = static_cast<int>(threadIdx.x) / kSide; k < kSide; k += kBlock / kSide) {
-      b_stage[k * kPitch + column] = b.at(k, int64_t{blockIdx.y} * kSide + column);
+      const T value = b.at(k, int64_t{blockIdx.y} * kSide + column);
+      b_stage[k * kPitch + column] = value;
+      zero = fma(V(value), V(0), zero);
     }
-    __syncthreads();
-    add_staged(a_stage, b_stage, static_cast<int>(smaller(kSide, b.count)));
+    const int depth = static_cast<int>(smaller(kSide, b.count));
+    if (__syncthreads_or(isnan(zero) ? 1 : 0) == 0) return add_staged(a_stage, b_stage, depth);
+    // A hidden key has the factor 0, and must not count even if it holds NaN.
+#pragma unroll 1
+    for (int k = 0; k < depth; ++k) {
+      REEL_EACH(i) REEL_EACH(j) {
+        at[i][j] = at[i][j] + formula::scaled(V(a_stage[k * kPitch + top() + i]), V(b_stage[k * kPitch + left() + j]));
+      }
+    }
   }
 
   /// To this layer's columns.
@@ -137,7 +147,7 @@ struct Query {
 
   REEL_DEVICE V score(int j, V dot) const {
     if (j >= seen || (mask && !mask[j])) return -formula::kInfinity;
-    return bias ? fma(dot, scale, V(bias[j])) : dot * scale;
+    return bias ? formula::biased_score(dot, scale, V(bias[j])) : dot * scale;
   }
 };
 

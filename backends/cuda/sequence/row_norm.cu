@@ -26,8 +26,13 @@ REEL_KERNEL void normalise(const Teams teams, const RowNormCall call) {
     const V first = x[team.offset(0)];
     mean = first + team.template sum<V>([&](int64_t, V value) { return value - first; }, x) / call.length;
   }
-  const V squares = team.template sum<V>([&](int64_t, V value) { return (value - mean) * (value - mean); }, x);
-  const V inverse = formula::inverse_deviation(squares / call.length, call.eps);
+  const auto square = [&](int64_t, V value) {
+    const V centred = value - mean, shrunk = centred * formula::kRowShrink<T>;
+    return TwoSums<V>{centred * centred, shrunk * shrunk};
+  };
+  const TwoSums<V> squares = team.fold(TwoSums<V>{0, 0}, Plus{}, square, x);
+  const V inverse =
+      formula::inverse_deviation<T, V>(squares.first / call.length, squares.second / call.length, call.eps);
   team.write(
       static_cast<T*>(call.out),
       [&](int64_t k, V value) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <map>
 #include <span>
 #include <utility>
@@ -183,7 +184,31 @@ class Sample {
     if (found.counts_from_zero && found.numbers >= 3 && !found.has_class) {
       document_.fail_at(row[0], 0, "0, 1, 2 could be data, or the names that pandas gives to columns. Set `header`.");
     }
+    if (!found.has_class && is_rising_and_apart(top)) {
+      document_.fail_at(row[0], 0, "this line could be a header of numbers, such as years. Set `header`.");
+    }
     return false;
+  }
+
+  /// Whether a row holds rising whole numbers that are years in a row, or all far from the rest of their columns.
+  bool is_rising_and_apart(std::size_t top) const {
+    std::vector<double> names;
+    bool are_years = true, are_apart = rows_.size() - top > 3;
+    for (std::size_t column = 0; column < width_; ++column) {
+      const double name = number_in(rows_[top][column]);
+      if (!numeric_[column] || std::isnan(name)) continue;
+      if (name != std::floor(name) || (!names.empty() && name <= names.back())) return false;
+      are_years = are_years && name >= 1000 && name < 3000 && (names.empty() || name == names.back() + 1);
+      names.push_back(name);
+      double low = HUGE_VAL, high = -HUGE_VAL;
+      for (const Row& row : std::span(rows_).subspan(top + 1)) {
+        const double value = has_value(row, column) ? number_in(row[column]) : NAN;
+        low = std::fmin(low, value);
+        high = std::fmax(high, value);
+      }
+      are_apart = are_apart && (name > high + 2 * (high - low) || name < low - 2 * (high - low));
+    }
+    return names.size() >= 2 && (are_years || are_apart);
   }
 
   const Document& document_;

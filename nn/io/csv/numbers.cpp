@@ -58,7 +58,11 @@ bool could_be_thousands(Cell cell) {
 
 }  // namespace
 
-bool is_number(Cell cell) { return std::isfinite(parse_with_point(cell)) || std::isfinite(parse_with_comma(cell)); }
+double number_in(Cell cell) {
+  double value = parse_with_point(cell);
+  if (!std::isfinite(value)) value = parse_with_comma(cell);
+  return std::isfinite(value) ? value : NAN;
+}
 
 bool is_missing(Cell cell) {
   constexpr std::string_view kSpellings[] = {"",    "?",    "na",      "n/a",     "<na>",  "nan",    "-nan", "null",

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <optional>
 
 #include "../csv.hpp"
@@ -11,8 +12,9 @@
 
 namespace reel::core::csv {
 
-/// Whether it is a finite number, with either decimal mark.
-bool is_number(Cell cell);
+/// Its value, with either decimal mark, or NaN if it is no finite number.
+double number_in(Cell cell);
+inline bool is_number(Cell cell) { return !std::isnan(number_in(cell)); }
 /// Whether it is empty, or one of the ways in which programs write "no value".
 bool is_missing(Cell cell);
 

@@ -44,6 +44,24 @@ std::string without_spelling(Cell label) {
   return bare;
 }
 
+/// A name with one '?' for each character beyond ASCII. A combining accent merges with the letter before it.
+struct Outline {
+  std::string text;
+  bool has_combining_accent = false;
+
+  explicit Outline(Cell name) {
+    for (std::size_t i = 0; i < name.size(); ++i) {
+      const auto byte = static_cast<unsigned char>(name[i]);
+      if (const Cell pair = name.substr(i, 2); pair >= "\u0300" && pair <= "\u036F" && !text.empty()) {
+        has_combining_accent = true;
+        text.back() = '?';
+      } else if (byte < 0x80 || byte >= 0xC0) {
+        text += byte < 0x80 ? name[i] : '?';
+      }
+    }
+  }
+};
+
 class Reader {
  public:
   Reader(const Document& document, const data::CsvOptions& options)
@@ -175,6 +193,14 @@ class Reader {
           "{} and {} on line {} differ only in letter case, spaces or a full stop. Spell each class one way.",
           excerpt(label), excerpt(other->second), document_.line_of(other->second));
     }
+    const Outline outline(label);
+    if (const Cell other = outlines_.try_emplace(outline.text, label).first->second;
+        Outline(other).has_combining_accent != outline.has_combining_accent) {
+      document_.fail_at(label, column,
+                        "{} and {} on line {} may be one word: only one has its accents as separate characters. Save "
+                        "the file in Unicode's form NFC.",
+                        excerpt(label), excerpt(other), document_.line_of(other));
+    }
     return unescaped(label);
   }
 
@@ -194,7 +220,7 @@ class Reader {
   Numbers numbers_;
   data::Table table_;
   std::vector<Cell> labels_;
-  std::unordered_map<std::string, Cell> spellings_;
+  std::unordered_map<std::string, Cell> spellings_, outlines_;
 };
 
 data::Table read_table(Document document, const data::CsvOptions& options) {

@@ -273,5 +273,73 @@ TEST_CASE("hooks see the whole gradient, may replace it, and can be removed") {
   CHECK_ERROR(make(1.).retain_grad(), "not on the tape");
 }
 
+TEST_CASE("a result that was written through a view does not pass for a constant") {
+  const auto assemble = [](const Tensor& x) {
+    Tensor out = zeros_like(x);
+    out[0].copy_(x[0] * x[1]);
+    return out;
+  };
+  const Tensor x = make({2., 5.});
+  CHECK_ERROR(jacobian(assemble, x), "changed in place");
+  CHECK_ERROR(jvp(assemble, x, x), "changed in place");
+  const auto op = custom_op(
+      "assembled", [](const Tensors& in) { return in[0].sum(); },
+      [&](const Tensors& in, const Tensor&, const Tensor&) { return Tensors{assemble(in[0])}; });
+  CHECK_ERROR(hessian([&](const Tensor& v) { return op({v}); }, x), "changed in place");
+}
+
+TEST_CASE("a generic lambda gets what the user passed, and a module is a function") {
+  const Tensor x = make({0., 3.});
+  CHECK(close(jacobian([](auto t) { return exp(t[0]); }, x), {1, 0}));
+  CHECK(equal(jacobian([](const auto& in) { return in[0].sum(); }, {x})[0], {1, 1}));
+  const nn::Linear layer(2, 3, {.device = device()});
+  CHECK(equal(jacobian(layer, x), layer.weight));
+  CHECK(equal(grad(recompute(std::cref(layer), x).sum(), layer.bias), {1, 1, 1}));
+}
+
+TEST_CASE("second derivatives are 0 where a function is flat or has a kink") {
+  const auto curvature = [](const std::function<Tensor(const Tensor&)>& f, const Tensor& x) {
+    return hvp([&](const Tensor& v) { return f(v).sum(); }, x, ones_like(x)).product;
+  };
+  CHECK(equal(curvature([](const Tensor& x) { return abs(x); }, make({0., 1., -1.})), {0, 0, 0}));
+  const Tensor far = make({kInf, -kInf, 1e30, -1e30}), flat = zeros({4});
+  CHECK(equal(curvature([](const Tensor& x) { return nn::silu(x); }, far), flat));
+  CHECK(equal(curvature([](const Tensor& x) { return nn::gelu(x); }, far), flat));
+  CHECK(equal(curvature([](const Tensor& x) { return nn::gelu(x, {.approximate = true}); }, far), flat));
+}
+
+TEST_CASE("a custom op loses no derivative through what it captures") {
+  const Tensor x = leaf({1., 2.}), w = leaf(3.);
+  Tensor kept;
+  const auto caching = custom_op(
+      "caching", [&](const Tensors& in) { return kept = exp(in[0]), exp(in[0]); },
+      [&](const Tensors&, const Tensor&, const Tensor& g) { return Tensors{g * kept}; });
+  CHECK(close(grad(caching({x}).sum(), x), exp(x)));
+  CHECK_ERROR(hessian([&](const Tensor& v) { return caching({v}).sum(); }, x), "no second derivative");
+  const auto scaling = custom_op(
+      "scaling", [&](const Tensors& in) { return in[0] * w; },
+      [&](const Tensors&, const Tensor&, const Tensor& g) { return Tensors{g * w}; });
+  CHECK_ERROR(scaling({x}), "Pass it as an input");
+  w.set_requires_grad(false);
+  CHECK(equal(grad(scaling({x}).sum(), x), {3, 3}));
+}
+
+TEST_CASE("recompute notices another result among masked scores") {
+  for (const double hidden : {-kInf, -1e9}) {
+    double rate = 1;
+    const Tensor x = leaf({0.1, 0.2, 0.3});
+    const Tensor y = recompute([&](const Tensor& t) { return masked_fill(sin(t * rate), t < 0.15, hidden); }, x);
+    rate = 5;
+    CHECK_ERROR(softmax(y)[1].backward(), "another result");
+  }
+}
+
+TEST_CASE("recompute takes one tensor several times") {
+  const nn::MultiheadAttention attention(4, 2, nn::Layout::batch_first, {.device = device()});
+  const Tensor x = randn({2, 3, 4}, here({}, true));
+  const auto attend = [&](const Tensor& q, const Tensor& k, const Tensor& v) { return attention(q, k, v); };
+  CHECK(equal(grad(recompute(attend, {x, x, x}).sum(), x), grad(attend(x, x, x).sum(), x)));
+}
+
 }  // namespace
 }  // namespace test

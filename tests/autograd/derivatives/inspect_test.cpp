@@ -83,5 +83,14 @@ TEST_CASE("DetectAnomaly names the first op that makes NaN or an infinity") {
   CHECK_NOTHROW(1 / x);
 }
 
+TEST_CASE("guards may end in any order") {
+  std::optional<RecordTape> first(std::in_place);
+  std::optional<DetectAnomaly> second(std::in_place);
+  first.reset();
+  CHECK_ERROR(log(make(-1.)), "log");
+  second.reset();
+  CHECK(equal(log(make(-1.)), kNan));
+}
+
 }  // namespace
 }  // namespace test

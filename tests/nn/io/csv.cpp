@@ -159,5 +159,19 @@ TEST_CASE("read_csv names the file, and refuses one above its limit unread") {
   CHECK_ERROR(data::read_csv(sparse), "limit of 4 GiB");
 }
 
+TEST_CASE("a header of numbers is not taken for data") {
+  const std::string rows = "3,1,0\n5,2,1\n4,7,0\n";
+  CHECK_ERROR(parse_csv("2019,2020,2021\n3,1,0\n"), "such as years");
+  CHECK_ERROR(parse_csv("400,450,520\n" + rows), "Set `header`");
+  CHECK(parse_csv("400,450,520\n" + rows, {.header = true}).x.size(0) == 3);
+  CHECK(parse_csv("1,2,3\n" + rows).x.size(0) == 4);
+  CHECK(parse_csv("1,2,3\n4,5,6\n7,8,9\n10,11,12\n").x.size(0) == 4);
+}
+
+TEST_CASE("two Unicode spellings of a word do not make two classes") {
+  CHECK_ERROR(parse_csv("a,kind\n1,caf\u00E9\n2,cafe\u0301\n"), "may be one word");
+  CHECK(parse_csv("a,kind\n1,caf\u00E9\n2,caf\u00E8\n3,the\u0301\n").class_names.size() == 3);
+}
+
 }  // namespace
 }  // namespace test

@@ -237,5 +237,38 @@ TEST_CASE("sequence layers print their sizes") {
   }
 }
 
+TEST_CASE("a hidden key does not count, whatever it holds") {
+  manual_seed(8);
+  const Tensor q = randn({2, 5, 4}, here(DType::f64, true)), clean = randn({2, 70, 4}, here(DType::f64));
+  const Tensor real = arange(70, here()) < 5, bias = where(real, 0., -kInf);
+  const Tensor spoilt = where(real.unsqueeze(1), clean, make({kNan, kInf, -kInf, kNan}));
+  for (const nn::AttentionOptions& options : {nn::AttentionOptions{.mask = real}, {.causal = true}, {.bias = bias}}) {
+    for (const bool create_graph : {false, true}) {
+      const auto outcome = [&](const Tensor& values) {
+        const Tensor kv = values.clone().set_requires_grad(), y = nn::scaled_dot_product_attention(q, kv, kv, options);
+        const Tensors g = grad(square(y).sum(), {q, kv}, {.create_graph = create_graph});
+        return cat({y.flatten(), g[0].flatten(), g[1].flatten()});
+      };
+      CHECK(close(outcome(spoilt), outcome(clean), 1e-12, 1e-14));
+    }
+  }
+  CHECK(all(~isfinite(nn::scaled_dot_product_attention(q, clean, spoilt, {.mask = ~real}))).item<bool>());
+}
+
+TEST_CASE("rows whose squares overflow are normalised all the same") {
+  for (const int64_t length : {4, 100}) {
+    const Tensor x = randn({3, length}, here()), weights = rand_like(x), scale = make({{1.}, {1e25}, {1e36}});
+    for (const bool create_graph : {false, true}) {
+      const auto outcome = [&](const Tensor& factor) {
+        const Tensor rows = x.clone().set_requires_grad();
+        const Tensor y =
+            nn::layer_norm(rows * factor, {}, {}, {.eps = 0}) + nn::rms_norm(rows * factor, {}, {.eps = 0});
+        return stack({y, grad((y * weights).sum(), rows, {.create_graph = create_graph})});
+      };
+      CHECK(close(outcome(scale), outcome(make(1.)), 1e-4, 1e-4));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace test

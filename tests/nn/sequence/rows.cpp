@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "../../../nn/sequence/recurrence.hpp"
+#include "../../../nn/sequence/recurrent_op.hpp"
 #include "../../support/op_table.hpp"
 
 namespace test {

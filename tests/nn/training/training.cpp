@@ -63,11 +63,22 @@ TEST_CASE("a schedule takes in a later group, and does not undo another's rate")
   CHECK((schedule.steps() == 1 && optimizer.lr() == 3));
 }
 
+TEST_CASE("a group takes the options that it leaves out from the constructor") {
+  const Tensor first = leaf(1.), second = leaf(1.), third = leaf(1.);
+  optim::SGD optimizer({first}, {.lr = 0.5, .weight_decay = 1});
+  optimizer.add_group({second}, {.weight_decay = 0});
+  optimizer.add_group({third}, {.lr = 1e-3});
+  (first + second + third).backward();
+  optimizer.step();
+  CHECK(close(stack({first, second, third}), {0., 0.5, 0.998}));
+}
+
 TEST_CASE("a schedule checks its options and its rates") {
   optim::SGD optimizer({leaf(1.)}, {.lr = 1});
   CHECK_ERROR(optim::StepLR(optimizer, 0), "step_size must be at least 1");
   CHECK_ERROR(optim::CosineAnnealingLR(optimizer, 10, {.warmup = 10}), "warmup");
   CHECK_ERROR(optim::LinearLR(optimizer, {.start_factor = -1}), "start_factor");
+  CHECK_ERROR(optim::LambdaLR(optimizer, nullptr), "empty");
   optim::LambdaLR falling(optimizer, [](int64_t step) { return 1.0 - 2.0 * static_cast<double>(step); });
   CHECK_ERROR(falling.step(), "at step 1 would be -1");
   CHECK(optimizer.lr() == 1);

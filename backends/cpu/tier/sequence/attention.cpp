@@ -75,8 +75,8 @@ class Tile {
         for (j = 0; j < seen; j += V::kWidth) (V::load(row + j) * V::load(factors + j)).store(row + j);
       }
     }
-    multiply<T>({rows_, call_.value_depth, keys_, weights(), matrix(call_.v, key_), out, call_.out.row_stride, nullptr,
-                 !first});
+    mix_keys({rows_, call_.value_depth, keys_, weights(), matrix(call_.v, key_), out, call_.out.row_stride, nullptr,
+              !first});
     for (int64_t r = 0; r < rows_ && last; ++r) {
       scale_row(out + r * call_.out.row_stride, call_.value_depth, summaries_[2 * r + 1]);
     }
@@ -111,8 +111,8 @@ class Tile {
   }
 
   void give_to_queries() const {
-    multiply<T>({rows_, call_.depth, keys_, score_grads(), matrix(call_.k, key_),
-                 head_row<T>(call_, call_.q_grad, head_, query_), call_.q_grad.row_stride, nullptr, key_ > 0});
+    mix_keys({rows_, call_.depth, keys_, score_grads(), matrix(call_.k, key_),
+              head_row<T>(call_, call_.q_grad, head_, query_), call_.q_grad.row_stride, nullptr, key_ > 0});
   }
 
   /// The last band sees the most keys, so it comes first, and the others add to it.
@@ -132,6 +132,29 @@ class Tile {
   Operand<T> score_grads() const { return {score_grads_, stride_, 1}; }
   /// How many of the tile's keys are not in the future of row `r`. It may be negative.
   int64_t visible(int64_t r) const { return call_.causal ? smaller(keys_, query_ + r + 1 - key_) : keys_; }
+
+  /// A product over the tile's keys. A hidden one has the factor 0, and must not count even if it holds NaN.
+  void mix_keys(const Product<T>& p) const {
+    V zeros = 0;  // Or NaN.
+    const int64_t seen_by_all = call_.mask.data || call_.bias.data || visible(0) < 0 ? 0 : visible(0);
+    for (int64_t key = seen_by_all; key < keys_; ++key) {
+      V row = 0;
+      for_vectors<T>(
+          p.n, [&](int64_t j, int64_t lanes) REEL_LAMBDA { row = fma(V::load(p.b.from(key, j).data, lanes), 0, row); });
+      zeros = zeros + row;
+    }
+    if (!any(isnan(zeros))) return multiply(p);
+    for (int64_t r = 0; r < p.m; ++r) {
+      for_vectors<T>(p.n, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
+        T* out = p.out + r * p.out_stride + j;
+        V sum = p.accumulate ? V::load(out, lanes) : V(0);
+        for (int64_t key = 0; key < p.k; ++key) {
+          sum = sum + formula::scaled(V(*p.a.from(r, key).data), V::load(p.b.from(key, j).data, lanes));
+        }
+        sum.store(out, lanes);
+      });
+    }
+  }
 
   static REEL_INLINE void scale_row(T* row, int64_t length, V factor) {
     for_vectors<T>(length, [&](int64_t j, int64_t lanes)
@@ -167,7 +190,7 @@ class Tile {
       const int64_t seen = visible(r);
       for_vectors<T>(seen, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
         const V addend = bias ? V::load(bias + r * call_.bias.row_stride + j, lanes) : V(0);
-        fma(V::load(row + j), V(scale), addend).store(row + j);
+        formula::biased_score(V::load(row + j), V(scale), addend).store(row + j);
       });
       if (!mask) continue;
       const uint8_t* kept = mask + r * call_.mask.row_stride;

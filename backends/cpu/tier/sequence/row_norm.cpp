@@ -21,8 +21,13 @@ void normalise(const RowNormCall& call, const Group& group) {
     const V first = std::is_same_v<Group, Along<T>> ? V(*x) : V::load(x);
     mean = first + group.sum([&](auto at) REEL_LAMBDA { return at.load(x) - first; }) / length;
   }
-  const V squares = group.sum([&](auto at) REEL_LAMBDA { return formula::Square::value(at.load(x) - mean); });
-  const V inverse = formula::inverse_deviation(squares / length, call.eps);
+  const auto mean_square = [&](V scale) REEL_LAMBDA {
+    return group.sum([&](auto at) REEL_LAMBDA { return formula::Square::value((at.load(x) - mean) * scale); }) / length;
+  };
+  const V plain = mean_square(1);
+  const V inverse = any(plain == formula::kInfinity)
+                        ? formula::inverse_deviation<T, V>(plain, mean_square(formula::kRowShrink<T>), call.eps)
+                        : formula::inverse_deviation<V>(plain, call.eps);
   T* out = group.write(static_cast<T*>(call.out), buffer);
   group.each([&](auto at) REEL_LAMBDA {
     const V normal = (at.load(x) - mean) * inverse;

@@ -112,6 +112,18 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
 // Threads switch only at barriers, so every access is atomic.
 inline void __threadfence() {}
 inline void __syncthreads(int line = __builtin_LINE()) { emulation::wait_for_block(line); }
+inline int __syncthreads_or(int predicate, int line = __builtin_LINE()) {
+  static int votes[emulation::kMostThreads];
+  votes[emulation::thread_in_block()] = predicate;
+  __syncthreads(line);
+  static int result;
+  if (emulation::thread_in_block() == 0) {
+    result = 0;
+    for (unsigned thread = 0; thread < blockDim.x * blockDim.y * blockDim.z; ++thread) result |= votes[thread];
+  }
+  __syncthreads(line);
+  return result;
+}
 inline void __syncwarp(unsigned mask = ~0U) { emulation::exchange(0, mask); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned>(uint64_t{a} * b >> 32); }
 

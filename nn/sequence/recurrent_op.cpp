@@ -1,4 +1,4 @@
-#include "recurrence.hpp"
+#include "recurrent_op.hpp"
 
 #include <algorithm>
 
@@ -9,7 +9,7 @@
 #include "../../tensor/reduce.hpp"
 #include "../activations.hpp"
 #include "../linear.hpp"
-#include "fused.hpp"
+#include "composite.hpp"
 
 namespace reel {
 using nn::sigmoid;  // For the formulas that call it on tensors.

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the ops of this folder share. Each has kernels for its value and its gradient, and is also written in
-// differentiable ops, which give it higher derivatives.
+// The ops of this folder have kernels for their value and their gradient. Each is also written as a composite of
+// differentiable ops, which gives it higher derivatives.
 
 #include "../../autograd/grad.hpp"
 #include "../../autograd/ops/shape.hpp"
@@ -23,16 +23,6 @@ void give_through(Backward& pass, Composite composite) {
   for (int i = 0, next = 0; i < pass.input_count(); ++i) {
     if (pass.wants(i)) pass.give(i, gradients[next++]);
   }
-}
-
-/// `x` as a kernel reads it, or absent if it is.
-inline Tensor dense_as(const Tensor& x, DType dtype) { return x.defined() ? contiguous(x.to(dtype)) : x; }
-
-inline void* data_or_null(const core::Array* x) { return x ? x->data() : nullptr; }
-inline const core::Array* array_or_null(const Tensor& x) { return x.defined() ? &x.array() : nullptr; }
-
-inline void require_probability(const char* op, double p) {
-  if (!(p >= 0 && p <= 1)) core::fail("{}: the dropout probability must be from 0 to 1, got {}", op, p);
 }
 
 }  // namespace reel::tape

@@ -75,12 +75,18 @@ class Tensor {
   /// Whether both handles are one tensor.
   bool is(const Tensor& other) const { return state_.get() == other.state_.get(); }
 
+  /// The size of each axis.
   const Shape& shape() const& { return array().shape(); }
   Shape shape() const&& { return array().shape(); }
+  /// The size of one axis.
   int64_t size(Axis axis) const;
+  /// The number of axes.
   int ndim() const { return array().rank(); }
+  /// The number of elements.
   int64_t numel() const { return array().count(); }
+  /// The type of the elements.
   DType dtype() const { return array().dtype(); }
+  /// Where they are.
   Device device() const { return core::device_of(array().backend()); }
   /// Whether it is row-major with no gaps, as `data` needs.
   bool is_contiguous() const { return array().is_contiguous(); }
@@ -121,6 +127,7 @@ class Tensor {
   /// A contiguous copy, through which gradients flow.
   [[nodiscard]] Tensor clone() const;
 
+  /// Whether ops on it are recorded: it is a leaf that collects a gradient, or comes from one.
   bool requires_grad() const;
   /// Makes a tensor with no history a leaf that collects a gradient, or freezes such a leaf.
   Tensor set_requires_grad(bool wanted = true) const;
@@ -142,16 +149,24 @@ class Tensor {
   HookHandle register_hook(Hook hook) const;
   /// A name for the tape's table and drawing. It needs a tensor that requires a gradient.
   Tensor set_name(const std::string& name) const;
+  /// That name, or empty.
   std::string name() const;
 
   // Writes. Each either keeps gradients right or throws, now or when the stale value would be used.
+
+  /// Sets every element.
   const Tensor& fill_(core::Number value) const;
+  /// Sets every element to 0.
   const Tensor& zero_() const { return fill_(0); }
   /// Broadcasts and converts `source`, which may be on another device.
   const Tensor& copy_(const Tensor& source) const;
+  /// Adds `other`, which must broadcast to this shape.
   const Tensor& operator+=(TensorOrNumber other) const;
+  /// Subtracts it.
   const Tensor& operator-=(TensorOrNumber other) const;
+  /// Multiplies by it.
   const Tensor& operator*=(TensorOrNumber other) const;
+  /// Divides by it.
   const Tensor& operator/=(TensorOrNumber other) const;
 
   /// A view of one entry of the first axis; a negative index counts from the end.
@@ -188,8 +203,9 @@ class Tensor {
   [[nodiscard]] Tensor tril(int64_t diagonal = 0) const;
   [[nodiscard]] Tensor triu(int64_t diagonal = 0) const;
 
-  // For the library's own ops.
+  /// The elements, for the library's own ops.
   const core::Array& array() const;
+  /// The place on the tape, for the library's own ops.
   tape::State& state() const {
     if (!state_) throw_absent();
     return *state_;

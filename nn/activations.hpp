@@ -17,8 +17,9 @@ using reel::softmax;
 Tensor relu(TensorArg x);
 /// 1 / (1 + exp(-x)).
 Tensor sigmoid(TensorArg x);
-// In place, also while training.
+/// `relu` in place, also while training.
 Tensor& relu_(Tensor& x);
+/// `sigmoid` in place, also while training.
 Tensor& sigmoid_(Tensor& x);
 
 struct GeluOptions {

@@ -37,6 +37,7 @@ struct BinaryLogitOptions {
   Tensor pos_weight = {};
   Reduction reduction = Reduction::mean;
 };
+/// Of the sigmoid of the logits, without overflow.
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const BinaryLogitOptions& options = {});
 
@@ -60,6 +61,7 @@ struct HuberOptions {
   /// Where the loss turns from quadratic to linear.
   double delta = 1;
 };
+/// Half the squared error up to `delta`, and linear beyond.
 Tensor huber_loss(const Tensor& x, const Tensor& target, const HuberOptions& options = {});
 
 struct KlDivOptions {

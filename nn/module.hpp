@@ -48,7 +48,9 @@ class Module {
 
   /// Switches all descendants to training, or to evaluation. A new module is training.
   void train(bool training = true);
+  /// `train(false)`.
   void eval() { train(false); }
+  /// Which of the two it is in.
   bool is_training() const { return training_; }
 
   /// Moves or converts all parameters and buffers. They keep their identity, so optimizers keep working.

@@ -30,7 +30,9 @@ class Optimizer {
 
   /// The parameters given at construction are group 0.
   std::size_t group_count() const { return groups_.size(); }
+  /// A group's learning rate.
   double lr(std::size_t group = 0) const;
+  /// Changes it.
   void set_lr(double lr, std::size_t group);
   /// For every group.
   void set_lr(double lr);
@@ -103,6 +105,8 @@ struct SGDOptions {
   Option<double> weight_decay = {kByDefault, 0};
   Option<bool> nesterov = {kByDefault, false};
 
+ private:
+  friend Configured<SGDOptions>;
   auto all() { return std::tie(lr, momentum, weight_decay, nesterov); }
   Group checked() const;
 };
@@ -116,6 +120,8 @@ struct AdamOptions {
   /// Added to the gradient, times the parameter.
   Option<double> weight_decay = {kByDefault, 0};
 
+ private:
+  friend Configured<AdamOptions>;
   auto all() { return std::tie(lr, beta1, beta2, eps, weight_decay); }
   Group checked() const;
 };
@@ -129,6 +135,8 @@ struct AdamWOptions {
   /// Shrinks the parameter directly.
   Option<double> weight_decay = {kByDefault, 1e-2};
 
+ private:
+  friend Configured<AdamWOptions>;
   auto all() { return std::tie(lr, beta1, beta2, eps, weight_decay); }
   Group checked() const;
 };
@@ -141,6 +149,8 @@ struct RMSpropOptions {
   Option<double> weight_decay = {kByDefault, 0};
   Option<double> momentum = {kByDefault, 0};
 
+ private:
+  friend Configured<RMSpropOptions>;
   auto all() { return std::tie(lr, alpha, eps, weight_decay, momentum); }
   Group checked() const;
 };
@@ -152,6 +162,8 @@ struct AdadeltaOptions {
   Option<double> eps = {kByDefault, 1e-6};
   Option<double> weight_decay = {kByDefault, 0};
 
+ private:
+  friend Configured<AdadeltaOptions>;
   auto all() { return std::tie(lr, rho, eps, weight_decay); }
   Group checked() const;
 };

@@ -12,9 +12,12 @@ namespace reel {
 class Device {
  public:
   Device() = default;
+  /// The host's memory.
   static Device cpu() { return {}; }
+  /// A GPU, by its number.
   static Device cuda(int index = 0);
 
+  /// Whether it is a GPU.
   bool is_cuda() const { return cuda_index_ >= 0; }
   /// The GPU's number, or -1 for the CPU.
   int index() const { return cuda_index_; }
@@ -30,6 +33,7 @@ std::ostream& operator<<(std::ostream& out, Device device);
 
 /// Sets how many threads CPU kernels may use. The host program's OpenMP settings stay as they are.
 void set_num_threads(int count);
+/// How many they may use.
 int get_num_threads();
 /// The instruction set of the CPU kernels in use: "avx512", "avx2" or "baseline". REEL_CPU overrides the pick.
 const char* cpu_tier();

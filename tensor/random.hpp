@@ -17,7 +17,9 @@ struct RandomState {
 
 /// Restarts the random numbers. Until it is called, the seed is 0.
 void manual_seed(uint64_t seed);
+/// Where the random numbers stand.
 RandomState random_state();
+/// Goes back, or on, to such a place.
 void set_random_state(RandomState state);
 
 namespace core {

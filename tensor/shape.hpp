@@ -30,21 +30,28 @@ class Shape {
 
   /// The number of axes.
   int rank() const { return rank_; }
+  /// The same, as for a container.
   std::size_t size() const { return rank_; }
+  /// Whether it is a scalar's.
   bool empty() const { return rank_ == 0; }
+  /// The size of an axis, which must exist.
   int64_t operator[](std::size_t axis) const { return sizes_[axis]; }
   int64_t& operator[](std::size_t axis) { return sizes_[axis]; }
+  /// The size of the last axis, which must exist.
   int64_t back() const { return sizes_[rank_ - 1]; }
   const int64_t* begin() const { return sizes_; }
   const int64_t* end() const { return sizes_ + rank_; }
 
+  /// Appends an axis.
   void push_back(int64_t size) {
     if (rank_ == backend::kMaxRank) too_many_axes();
     sizes_[rank_++] = size;
   }
-  /// A copy with `size` inserted before `axis`, or with `axis` removed or resized.
+  /// A copy with `size` inserted before `axis`.
   [[nodiscard]] Shape inserting(int axis, int64_t size) const;
+  /// A copy without `axis`.
   [[nodiscard]] Shape without(int axis) const;
+  /// A copy in which `axis` has another size.
   [[nodiscard]] Shape with(int axis, int64_t size) const;
 
   /// The product of the sizes of the axes in [first, last).

@@ -56,7 +56,9 @@ Tensor from_data(const std::vector<T>& values, const Shape& shape, const TensorO
   }
 }
 
+/// 0 everywhere.
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
+/// 1 everywhere.
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
 /// The dtype follows the kind of `value`.
 Tensor full(const Shape& shape, core::Number value, const TensorOptions& options = {});
@@ -95,12 +97,19 @@ Tensor multinomial(const Tensor& weights, int64_t count, std::same_as<bool> auto
   return multinomial(weights, count, {.replacement = replacement});
 }
 
-// The same with the shape, and by default the dtype and device, of `model`.
+// These take the shape, and by default the dtype and device, of `model`.
+
+/// `zeros`, like `model`.
 Tensor zeros_like(const Tensor& model, const TensorOptions& options = {});
+/// `ones`, like `model`.
 Tensor ones_like(const Tensor& model, const TensorOptions& options = {});
+/// `full`, like `model`.
 Tensor full_like(const Tensor& model, core::Number value, const TensorOptions& options = {});
+/// `rand`, like `model`.
 Tensor rand_like(const Tensor& model, const TensorOptions& options = {});
+/// `randn`, like `model`.
 Tensor randn_like(const Tensor& model, const TensorOptions& options = {});
+/// `randint`, like `model`.
 Tensor randint_like(const Tensor& model, int64_t high, const TensorOptions& options = {});
 
 }  // namespace reel

@@ -9,49 +9,73 @@
 
 namespace reel {
 
+/// The sum. Of booleans, their or.
 Tensor operator+(TensorOrNumber a, TensorOrNumber b);
+/// The difference.
 Tensor operator-(TensorOrNumber a, TensorOrNumber b);
+/// The product of matching elements; see `matmul` for that of matrices.
 Tensor operator*(TensorOrNumber a, TensorOrNumber b);
 /// True division: integers give f32.
 Tensor operator/(TensorOrNumber a, TensorOrNumber b);
+/// The negation.
 Tensor operator-(TensorArg x);
 
-// Comparisons give boolean tensors.
+/// Where a equals b. Like all comparisons it gives booleans, and false for NaN.
 Tensor operator==(TensorOrNumber a, TensorOrNumber b);
+/// Where a differs from b, or either is NaN.
 Tensor operator!=(TensorOrNumber a, TensorOrNumber b);
+/// Where a is below b.
 Tensor operator<(TensorOrNumber a, TensorOrNumber b);
+/// Where a is at most b.
 Tensor operator<=(TensorOrNumber a, TensorOrNumber b);
+/// Where a is above b.
 Tensor operator>(TensorOrNumber a, TensorOrNumber b);
+/// Where a is at least b.
 Tensor operator>=(TensorOrNumber a, TensorOrNumber b);
+/// Where x is NaN.
 Tensor isnan(const Tensor& x);
+/// Where x is neither NaN nor infinite.
 Tensor isfinite(const Tensor& x);
 
-// And, or and not, of boolean tensors.
+/// Where both boolean tensors are true.
 Tensor operator&(const Tensor& a, const Tensor& b);
+/// Where either boolean tensor is true.
 Tensor operator|(const Tensor& a, const Tensor& b);
+/// Where a boolean tensor is false.
 Tensor operator~(const Tensor& x);
 
+/// The absolute value. Its gradient at 0 is 0.
 Tensor abs(TensorArg x);
+/// x times x.
 Tensor square(TensorArg x);
+/// The largest whole number up to x, as a float. Its gradient is 0.
 Tensor floor(TensorArg x);
+/// e to the power x.
 Tensor exp(TensorArg x);
 /// exp(x) - 1, accurate near 0.
 Tensor expm1(TensorArg x);
+/// The natural logarithm: -inf at 0, and NaN below.
 Tensor log(TensorArg x);
 /// log(1 + x), accurate near 0.
 Tensor log1p(TensorArg x);
+/// The square root: NaN below 0.
 Tensor sqrt(TensorArg x);
 /// 1 / sqrt(x).
 Tensor rsqrt(TensorArg x);
+/// The sine, of radians.
 Tensor sin(TensorArg x);
+/// The cosine, of radians.
 Tensor cos(TensorArg x);
+/// The hyperbolic tangent.
 Tensor tanh(TensorArg x);
+/// The error function.
 Tensor erf(TensorArg x);
 /// Integers give integers, but f32 for a plain negative exponent.
 Tensor pow(TensorOrNumber base, TensorOrNumber exponent);
 
-/// NaN wins, and a tie shares the gradient.
+/// The larger one. NaN wins, and a tie shares the gradient.
 Tensor maximum(TensorOrNumber a, TensorOrNumber b);
+/// The smaller one, by the same rules.
 Tensor minimum(TensorOrNumber a, TensorOrNumber b);
 /// minimum(maximum(x, low), high). On a bound, x has gradient 0.
 Tensor clamp(TensorArg x, TensorOrNumber low, TensorOrNumber high);

@@ -10,22 +10,27 @@ namespace reel {
 Tensor sum(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
 /// Integers and booleans give f32, so `mean(a == b)` is a share.
 Tensor mean(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// The product. Its gradient is right where entries are 0.
 Tensor prod(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
-/// Only the values. NaN wins, and ties share the gradient equally.
+/// The largest values, without their indices. NaN wins, and ties share the gradient equally.
 Tensor max(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// The smallest values, by the same rules.
 Tensor min(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
-/// The index of the first largest, or smallest, entry. Over several axes it counts through them in row-major order.
+/// The index of the first largest entry. Over several axes it counts through them in row-major order.
 Tensor argmax(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// The same for the first smallest entry.
 Tensor argmin(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
-/// By default the divisor is the count less 1.
+/// The variance. By default the divisor is the count less 1.
 Tensor var(const Tensor& x, const Axes& axes = {}, bool keepdim = false, VarianceOptions options = {});
+/// The root of `var`.
 Tensor stddev(const Tensor& x, const Axes& axes = {}, bool keepdim = false, VarianceOptions options = {});
 /// The Euclidean norm. Its gradient at 0 is 0.
 Tensor norm(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
 /// log(sum(exp(x))), without overflow.
 Tensor logsumexp(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
-/// Whether any entry, or every entry, is true or nonzero.
+/// Whether any entry is true or nonzero.
 Tensor any(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
+/// Whether every entry is.
 Tensor all(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
 
 /// Running sums.

@@ -39,8 +39,9 @@ namespace reel {
 [[nodiscard]] Tensor stack(const Tensors& tensors, Axis axis = 0);
 /// `amounts` is {before, after} for the last axis, then for the one before it, and so on. A negative amount crops.
 [[nodiscard]] Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, core::Number value = 0);
-/// Zeroes the last two axes above, or below, a diagonal. A positive `diagonal` lies above the main one.
+/// Zeroes the last two axes above a diagonal. A positive `diagonal` lies above the main one.
 [[nodiscard]] Tensor tril(const Tensor& x, int64_t diagonal = 0);
+/// The same for what lies below it.
 [[nodiscard]] Tensor triu(const Tensor& x, int64_t diagonal = 0);
 
 }  // namespace reel

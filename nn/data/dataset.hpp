@@ -12,7 +12,9 @@ struct Dataset {
   Tensor x;
   Tensor y;
 
+  /// The number of samples.
   int64_t size() const { return x.size(0); }
+  /// The same samples on `device`.
   [[nodiscard]] Dataset to(Device device) const { return {x.to(device), y.to(device)}; }
 };
 

@@ -17,6 +17,7 @@ class World {
 
   /// This process's number, from 0.
   int rank() const { return rank_; }
+  /// How many processes there are.
   int size() const { return size_; }
 
   /// Gives every rank the parameters and buffers of rank 0.

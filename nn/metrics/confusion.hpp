@@ -31,9 +31,11 @@ Tensor precision(const Tensor& matrix);
 Tensor recall(const Tensor& matrix);
 /// Per class: the harmonic mean of both.
 Tensor f1(const Tensor& matrix);
-// Their plain means, over the classes that occur as a label or as a prediction.
+/// The plain mean of `precision`, over the classes that occur as a label or as a prediction.
 double macro_precision(const Tensor& matrix);
+/// The same for `recall`.
 double macro_recall(const Tensor& matrix);
+/// The same for `f1`.
 double macro_f1(const Tensor& matrix);
 
 /// The matrix as text, with each class's scores. Without `names`, classes go by number.

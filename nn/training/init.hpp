@@ -10,7 +10,9 @@ namespace reel::nn::init {
 
 /// One value everywhere.
 Tensor constant_(const Tensor& x, double value);
+/// 0 everywhere.
 inline Tensor zeros_(const Tensor& x) { return constant_(x, 0); }
+/// 1 everywhere.
 inline Tensor ones_(const Tensor& x) { return constant_(x, 1); }
 /// Uniform from `low` to `high`.
 Tensor uniform_(const Tensor& x, double low = 0, double high = 1);
@@ -25,6 +27,7 @@ double calculate_gain(Nonlinearity nonlinearity, double negative_slope = 0.01);
 
 /// Variance gain^2 * 2 / (fan-in + fan-out) (Glorot and Bengio, 2010).
 Tensor xavier_uniform_(const Tensor& x, double gain = 1);
+/// The same, normally distributed.
 Tensor xavier_normal_(const Tensor& x, double gain = 1);
 
 enum class FanMode : uint8_t { fan_in, fan_out };
@@ -36,6 +39,7 @@ struct KaimingOptions {
 };
 /// Variance gain^2 / fan (He, Zhang, Ren and Sun, 2015). The defaults suit a ReLU.
 Tensor kaiming_uniform_(const Tensor& x, const KaimingOptions& options = {});
+/// The same, normally distributed.
 Tensor kaiming_normal_(const Tensor& x, const KaimingOptions& options = {});
 
 }  // namespace reel::nn::init

@@ -1,4 +1,4 @@
-// More than 2^31 elements. It needs 18 GB of memory, so it runs only when asked: reel_tests --no-skip -tc='huge*'
+// More than 2^31 elements. It needs 18 GB of memory, so it runs only when asked: scripts/check-builds huge
 
 #include "../support/checks.hpp"
 

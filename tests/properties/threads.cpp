@@ -31,6 +31,30 @@ TEST_CASE("threads train separate models on shared data" * doctest::skip(device(
   CHECK(equal(train(alone, x, y), mine));
 }
 
+TEST_CASE("threads train every kind of layer, each with kernel threads of its own" *
+          doctest::skip(device().is_cuda())) {
+  const Tensor x = randn({8, 3, 20, 20}), y = randint(5, {8});
+  const auto train_all = [&] {
+    nn::Sequential stem{nn::Conv2d(3, 16, 3), nn::BatchNorm2d(16), nn::GELU(), nn::MaxPool2d(2), nn::Flatten(2)};
+    const nn::LSTM& lstm = stem.Module::add("lstm", nn::LSTM(81, 64, nn::Layout::batch_first));
+    optim::AdamW optimizer(stem.parameters());
+    const auto loss = [&] {
+      const Tensor h = nn::layer_norm(lstm(stem(x)).output);
+      return nn::cross_entropy(nn::scaled_dot_product_attention(h, h, h, {.causal = true}).mean(1), y);
+    };
+    const double first = loss().item();
+    for (int i = 0; i < 3; ++i) {
+      optimizer.zero_grad();
+      loss().backward();
+      optimizer.step();
+    }
+    return loss().item() < first;
+  };
+  auto other = std::async(std::launch::async, train_all);
+  CHECK(train_all());
+  CHECK(other.get());
+}
+
 TEST_CASE("threads share a model for inference" * doctest::skip(device().is_cuda())) {
   const nn::Sequential net = small_net();
   const Tensor x = randn({12, 8}), expected = net(x).detach();

@@ -148,7 +148,13 @@ struct Vec {
   friend REEL_INLINE Vec abs(Vec x) { return xsimd::abs(x.batch()); }
   friend REEL_INLINE Vec fma(Vec a, Vec b, Vec c) { return xsimd::fma(a.batch(), b.batch(), c.batch()); }
   friend REEL_INLINE Vec floor(Vec x) { return xsimd::floor(x.batch()); }
-  friend REEL_INLINE Vec sqrt(Vec x) { return xsimd::sqrt(x.batch()); }
+  friend REEL_INLINE Vec sqrt(Vec x) {
+#ifdef __aarch64__
+    // xsimd 8 only refines an estimate here, and gives NaN for infinity.
+    if constexpr (sizeof(T) == 4) return vsqrtq_f32(x.lanes);
+#endif
+    return xsimd::sqrt(x.batch());
+  }
   friend REEL_INLINE Vec exp(Vec x) {
 #ifdef __AVX512F__
     // The losses spend most of their time here, and scalef saves a third of xsimd's instructions.

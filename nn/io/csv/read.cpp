@@ -38,7 +38,14 @@ std::map<Key, int64_t> ranks_of(const std::vector<Key>& keys) {
 /// What is left of a class's name without the slips that typing makes.
 std::string without_spelling(Cell label) {
   if (label.size() == 1) return std::string(label);  // Both a and A may well be classes.
-  std::string bare = lowercase(label.substr(0, label.size() - (label.ends_with('.') ? 1 : 0)));
+  std::string bare(label.substr(0, label.size() - (label.ends_with('.') ? 1 : 0)));
+  for (std::size_t at = 0; at < bare.size(); ++at) {
+    // East Asian keyboards type a full-width copy of ASCII.
+    if (const Cell letter = Cell(bare).substr(at, 3); letter.size() == 3 && letter >= "\uFF01" && letter <= "\uFF5E") {
+      bare.replace(at, 3, 1, static_cast<char>(' ' + (letter[1] & 1) * 64 + (letter[2] & 63)));
+    }
+  }
+  bare = lowercase(bare);
   for (std::size_t at = 0; (at = bare.find("\u00A0", at)) != std::string::npos;) bare.replace(at, 2, "  ");
   std::erase(bare, ' ');
   return bare;
@@ -190,7 +197,7 @@ class Reader {
     if (const auto [other, is_new] = spellings_.emplace(without_spelling(label), label); !is_new) {
       document_.fail_at(
           label, column,
-          "{} and {} on line {} differ only in letter case, spaces or a full stop. Spell each class one way.",
+          "{} and {} on line {} differ only in letter case, width, spaces or a full stop. Spell each class one way.",
           excerpt(label), excerpt(other->second), document_.line_of(other->second));
     }
     const Outline outline(label);

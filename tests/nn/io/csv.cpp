@@ -170,6 +170,7 @@ TEST_CASE("a header of numbers is not taken for data") {
 
 TEST_CASE("two Unicode spellings of a word do not make two classes") {
   CHECK_ERROR(parse_csv("a,kind\n1,caf\u00E9\n2,cafe\u0301\n"), "may be one word");
+  CHECK_ERROR(parse_csv("a,kind\n1,Rose\n2,\uFF32\uFF4Fse\n"), "differ only in");
   CHECK(parse_csv("a,kind\n1,caf\u00E9\n2,caf\u00E8\n3,the\u0301\n").class_names.size() == 3);
 }
 

@@ -50,7 +50,9 @@ class Depthwise {
     s.for_taps(1, [&](int64_t row, int64_t tap) {
       for (int64_t c = 0, kernel = s.kernel(); c < channels_; ++c) packed[row * stride_ + c] = weight[c * kernel + tap];
     });
-    for (int64_t c = 0; c < channels_; ++c) packed[s.taps() * stride_ + c] = bias ? bias[c] : 0;
+    T* const last_row = packed + s.taps() * stride_;
+    const int64_t bytes = channels_ * int64_t{sizeof(T)};
+    bias ? __builtin_memcpy(last_row, bias, bytes) : __builtin_memset(last_row, 0, bytes);
     parallel_for(all_rows_, parts_, [&](int64_t begin, int64_t end, int /*part*/) {
       for (int64_t row = begin; row < end; ++row) write_row(row, packed, result);
     });

@@ -112,8 +112,7 @@ inline void Node::link(int input, core::Ref<Node> node) {
 }
 
 inline void Node::save(int source, core::Array&& array) {
-  // The user may change such a buffer, and no version would tell.
-  if (array.storage().borrowed || array.storage().exposed) [[unlikely]]
+  if (array.storage().may_change_unseen()) [[unlikely]]
     array = core::clone(array);
   const uint64_t version = array.storage().version;
   new (saved().data() + saved_count) Saved{std::move(array), version, source};

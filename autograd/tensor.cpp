@@ -26,8 +26,10 @@ void destroy(State* state) noexcept {
 
 namespace {
 
-void note_escape(const Tensor& x) {
-  if (tape::this_thread.observer && x.requires_grad()) tape::this_thread.observer->on_escape();
+using tape::Escape;
+
+void note_escape(const Tensor& x, Escape how) {
+  if (tape::this_thread.observer) tape::this_thread.observer->on_escape(x, how);
 }
 
 }  // namespace
@@ -46,7 +48,7 @@ int64_t Tensor::size(Axis axis) const {
 
 core::Number Tensor::only_element() const {
   if (numel() != 1) fail("item: expected one element, got shape {}. Use to_vector for several.", shape());
-  note_escape(*this);
+  note_escape(*this, Escape::read);
   const auto read = [&](const core::Array& host) {
     return backend::with_type(dtype(), [&]<class T>(T) { return core::Number(*host.data<T>()); });
   };
@@ -57,7 +59,7 @@ void* Tensor::host_data(const char* op, DType wanted, bool writes) const {
   if (dtype() != wanted) fail("{}: asked for {}, but the tensor is {}. to_vector converts.", op, wanted, dtype());
   if (device().is_cuda()) fail("{}: the tensor is on {}. Use to(Device::cpu()) or to_vector.", op, device());
   if (!is_contiguous()) fail("{}: the tensor is a strided view. Use contiguous() or to_vector.", op);
-  note_escape(*this);
+  note_escape(*this, writes ? Escape::write : Escape::read);
   if (writes) {
     ++array().storage().version;
     array().storage().exposed = true;
@@ -66,14 +68,15 @@ void* Tensor::host_data(const char* op, DType wanted, bool writes) const {
 }
 
 void Tensor::copy_to_host(void* out, DType dtype) const {
-  note_escape(*this);
+  note_escape(*this, Escape::read);
   core::copy_into(core::Array::borrow(out, shape(), dtype), array());
 }
 
 Tensor Tensor::detach() const {
-  note_escape(*this);
+  note_escape(*this, Escape::detach);
   Tensor result(array());
   result.state().detached = true;
+  result.state().from_custom_forward = state().from_custom_forward;
   result.state().mark_current();
   return result;
 }
@@ -85,6 +88,7 @@ Tensor Tensor::set_requires_grad(bool wanted) const {
   if (wanted == requires_grad()) return *this;
   if (!is_leaf()) fail("set_requires_grad: the result of {} cannot be frozen. Use detach().", self.node->op->name);
   if (!is_float(dtype())) fail("set_requires_grad: only f32 and f64 have gradients, got {}", dtype());
+  if (wanted) note_escape(*this, Escape::restart);
   std::swap(self.node, self.frozen_node);
   if (wanted && !self.node) self.node = tape::Node::leaf(array());
   self.own_node()->is_frozen = !wanted;

@@ -8,6 +8,13 @@
 
 namespace reel::tape {
 
+enum class Escape : uint8_t {
+  detach,
+  read,     ///< By `item`, `data` or `to_vector`.
+  write,    ///< By `mutable_data`.
+  restart,  ///< By `set_requires_grad`, which begins a history.
+};
+
 /// Sees each op of its thread, forward and backward. While it is set, no op reuses a buffer.
 class Observer {
  public:
@@ -16,8 +23,8 @@ class Observer {
   virtual void on_forward(const Op& op, std::span<const Tensor* const> inputs, const Tensor& result) = 0;
   /// After a node's backward. `given` has the gradient that each input got, or an absent tensor.
   virtual void on_backward(Node& node, const Tensor& grad, std::span<const Tensor> given) = 0;
-  /// When the values of a tensor with history are taken without it, as by `item`, `data` or `detach`.
-  virtual void on_escape() {}
+  /// When a tensor's values are reached without its history.
+  virtual void on_escape(const Tensor& /*x*/, Escape /*how*/) {}
 };
 
 struct ThreadState {

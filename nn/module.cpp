@@ -20,8 +20,8 @@ namespace {
 
 using core::fail;
 
-/// Counts the calls of train() and eval() on modules with children. It is odd after an eval().
-std::atomic<uint64_t> mode_changes{0};
+/// Counts the calls of eval() on models, which are the modules with children or parameters.
+std::atomic<uint64_t> eval_count{0};
 
 NamedTensors without_repeats(NamedTensors all) {
   std::unordered_set<const tape::State*> seen;
@@ -56,7 +56,7 @@ void convert_all(const NamedTensors& tensors, Convert convert) {
 
 }  // namespace
 
-Module::Module() : alone_since_(mode_changes.load()) {}
+Module::Module() : alone_since_(eval_count.load()) {}
 
 void Module::require_new_name(const char* op, const std::string& name) const {
   const auto has = [&](const auto& list) {
@@ -178,11 +178,11 @@ void Module::load_state_dict(const StateDict& state) {
 void Module::train(bool training) {
   training_ = training;
   alone_since_.reset();
-  if (!children_.empty()) mode_changes = (mode_changes | 1) + (training ? 1 : 2);
+  if (!training && !(children_.empty() && parameters_.empty())) ++eval_count;
   for (const auto& [name, child] : children_) child->train(training);
 }
 
-bool Module::missed_eval() const { return alone_since_ && mode_changes % 2 == 1 && mode_changes != *alone_since_; }
+bool Module::missed_eval() const { return alone_since_ && eval_count != *alone_since_; }
 
 void Module::to(Device device) {
   core::backend_of(device);  // Throws if it is missing, even for a module without tensors.

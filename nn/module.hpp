@@ -66,7 +66,7 @@ class Module {
   Module& operator=(Module&&) & = default;
   /// Puts `child` in the place of child `i`, under that one's name.
   Module& replace_child(std::size_t i, std::unique_ptr<Module> child);
-  /// Whether it is in no module, and a module with children has been set to evaluation since this one was made.
+  /// Whether it is in no module, and some model has been set to evaluation since this one was made.
   bool missed_eval() const;
   /// What printing shows in brackets after the type's name.
   virtual std::string describe() const { return {}; }
@@ -82,7 +82,7 @@ class Module {
   NamedTensors parameters_, buffers_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   bool training_ = true;
-  /// Until it is added to a module or given a mode, the count of all changes of mode when it was made.
+  /// Until it is added to a module or given a mode, the count of all models' eval() calls when it was made.
   std::optional<uint64_t> alone_since_;
 };
 

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
-#include <tuple>
+#include <optional>
 #include <vector>
 
 #include "../autograd/tensor.hpp"
@@ -62,18 +63,10 @@ class Optimizer {
   std::vector<backend::StepTensor> batch_;  ///< Kept so that a step allocates nothing.
 };
 
-inline constexpr struct ByDefault {
-} kByDefault;
-
-/// Acts as a T, and knows whether the user gave it.
-template <class T>
-struct Option {
-  Option(T chosen) : value(chosen), is_given(true) {}
-  Option(ByDefault /*mark*/, T usual) : value(usual), is_given(false) {}
-  operator T() const { return value; }
-
-  T value;
-  bool is_given;
+/// What a group most often changes. Whatever is left out is as it was given to the optimizer's constructor.
+struct GroupOptions {
+  std::optional<double> lr = {};
+  std::optional<double> weight_decay = {};
 };
 
 /// An optimizer with its options.
@@ -84,13 +77,15 @@ class Configured : public Optimizer {
       : Optimizer(Options::kName), options_(options) {
     add(parameters, options.checked());
   }
-  /// More parameters, with options of their own. Those left out are the constructor's. No parameter may be in two
-  /// groups.
-  void add_group(const Tensors& parameters, Options options = {}) {
-    const auto inherit = [&](auto&... own) {
-      std::apply([&](auto&... first) { ((own = own.is_given ? own : first), ...); }, options_.all());
-    };
-    std::apply(inherit, options.all());
+  /// More parameters, with a rate or a decay of their own. No parameter may be in two groups.
+  void add_group(const Tensors& parameters, const GroupOptions& changes = {}) {
+    Options options = options_;
+    options.lr = changes.lr.value_or(options.lr);
+    options.weight_decay = changes.weight_decay.value_or(options.weight_decay);
+    add_group(parameters, options);
+  }
+  /// The same, with a whole set of options, such as an `AdamOptions`.
+  void add_group(const Tensors& parameters, const std::same_as<Options> auto& options) {
     add(parameters, options.checked());
   }
 
@@ -100,71 +95,66 @@ class Configured : public Optimizer {
 
 struct SGDOptions {
   static constexpr const char* kName = "SGD";
-  Option<double> lr = {kByDefault, 1e-3};
-  Option<double> momentum = {kByDefault, 0};
-  Option<double> weight_decay = {kByDefault, 0};
-  Option<bool> nesterov = {kByDefault, false};
+  double lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
 
  private:
   friend Configured<SGDOptions>;
-  auto all() { return std::tie(lr, momentum, weight_decay, nesterov); }
   Group checked() const;
 };
 
 struct AdamOptions {
   static constexpr const char* kName = "Adam";
-  Option<double> lr = {kByDefault, 1e-3};
-  Option<double> beta1 = {kByDefault, 0.9};
-  Option<double> beta2 = {kByDefault, 0.999};
-  Option<double> eps = {kByDefault, 1e-8};
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
   /// Added to the gradient, times the parameter.
-  Option<double> weight_decay = {kByDefault, 0};
+  double weight_decay = 0;
 
  private:
   friend Configured<AdamOptions>;
-  auto all() { return std::tie(lr, beta1, beta2, eps, weight_decay); }
   Group checked() const;
 };
 
 struct AdamWOptions {
   static constexpr const char* kName = "AdamW";
-  Option<double> lr = {kByDefault, 1e-3};
-  Option<double> beta1 = {kByDefault, 0.9};
-  Option<double> beta2 = {kByDefault, 0.999};
-  Option<double> eps = {kByDefault, 1e-8};
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
   /// Shrinks the parameter directly.
-  Option<double> weight_decay = {kByDefault, 1e-2};
+  double weight_decay = 1e-2;
 
  private:
   friend Configured<AdamWOptions>;
-  auto all() { return std::tie(lr, beta1, beta2, eps, weight_decay); }
   Group checked() const;
 };
 
 struct RMSpropOptions {
   static constexpr const char* kName = "RMSprop";
-  Option<double> lr = {kByDefault, 1e-2};
-  Option<double> alpha = {kByDefault, 0.99};
-  Option<double> eps = {kByDefault, 1e-8};
-  Option<double> weight_decay = {kByDefault, 0};
-  Option<double> momentum = {kByDefault, 0};
+  double lr = 1e-2;
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
 
  private:
   friend Configured<RMSpropOptions>;
-  auto all() { return std::tie(lr, alpha, eps, weight_decay, momentum); }
   Group checked() const;
 };
 
 struct AdadeltaOptions {
   static constexpr const char* kName = "Adadelta";
-  Option<double> lr = {kByDefault, 1};
-  Option<double> rho = {kByDefault, 0.9};
-  Option<double> eps = {kByDefault, 1e-6};
-  Option<double> weight_decay = {kByDefault, 0};
+  double lr = 1;
+  double rho = 0.9;
+  double eps = 1e-6;
+  double weight_decay = 0;
 
  private:
   friend Configured<AdadeltaOptions>;
-  auto all() { return std::tie(lr, rho, eps, weight_decay); }
   Group checked() const;
 };
 

@@ -9,7 +9,6 @@ namespace reel::core {
 
 /// A buffer on one device, which views share.
 struct Storage : Counted {
-  // In either case the elements may change without a new version.
   bool borrowed = false;  ///< The memory is the user's.
   bool exposed = false;   ///< The user has been given a pointer to write through.
   const Backend* backend = nullptr;
@@ -19,6 +18,9 @@ struct Storage : Counted {
   /// Counts writes that went on the tape: [0] through tensors that share history, [1] through detached ones.
   uint32_t rewrites[2] = {};
   const char* last_rewriter = nullptr;
+
+  /// Whether the user may write to the elements, and no version would tell.
+  bool may_change_unseen() const { return borrowed || exposed; }
 
   static Ref<Storage> allocate(const Backend& on, int64_t bytes);
   static Ref<Storage> borrow(void* data, int64_t bytes);

@@ -1,5 +1,7 @@
 #include "custom_op.hpp"
 
+#include <algorithm>
+
 #include "../engine.hpp"
 #include "../inspect/watch.hpp"
 #include "../record.hpp"
@@ -58,7 +60,9 @@ Tensor dead_end(const CustomDefinition& definition, const Array& values, const T
 /// Notices when values that have history go on without it.
 struct EscapeDetector : Observer {
   bool escaped = false;
-  void on_escape() override { escaped = true; }
+  void on_escape(const Tensor& x, Escape /*how*/) override {
+    escaped = escaped || x.requires_grad() || x.state().from_custom_forward;
+  }
   void on_forward(const Op& /*op*/, std::span<const Tensor* const> inputs, const Tensor& result) override {
     for (const Tensor* input : inputs) {
       if (!input || !input->defined() || !is_float(result.dtype())) continue;
@@ -70,24 +74,45 @@ struct EscapeDetector : Observer {
   }
 };
 
-/// Watches a forward that will be recorded. What that computes may be kept in a captured variable for the backward.
-struct ForwardWatcher : Observer {
-  const char* name;
-  explicit ForwardWatcher(const char* op) : name(op) {}
+/// Watches a forward that will be recorded. It marks what that computes, which a captured variable may keep for the
+/// backward, and refuses a captured tensor that would get no gradient.
+class ForwardWatcher : public Observer {
+ public:
+  ForwardWatcher(const char* name, const Tensors& inputs) : name_(name), inputs_(inputs) {}
+
   void on_forward(const Op& /*op*/, std::span<const Tensor* const> inputs, const Tensor& result) override {
     for (const Tensor* input : inputs) {
       if (!input || !input->defined() || !is_float(result.dtype())) continue;
-      const bool is_own = input->state().from_custom_forward;
-      if (is_own) result.state().from_custom_forward = true;
-      if (is_own || !input->requires_grad() || this_thread.grad_enabled) continue;
-      core::fail(
-          "{}: its forward uses a captured tensor of shape {}, which requires a gradient but would get none.\n"
-          "Pass it as an input, or capture its detach().",
-          name, input->shape());
+      if (depends_on_inputs(*input)) result.state().from_custom_forward = true;
+      if (!this_thread.grad_enabled) refuse_if_captured(*input);
     }
   }
+  void on_escape(const Tensor& x, Escape how) override {
+    if (how == Escape::read) refuse_if_captured(x);
+    const bool becomes_own = how == Escape::write || how == Escape::restart;
+    if (becomes_own && is_float(x.dtype()) && !x.requires_grad()) x.state().from_custom_forward = true;
+  }
   void on_backward(Node& /*node*/, const Tensor& /*grad*/, std::span<const Tensor> /*given*/) override {}
+
+ private:
+  bool depends_on_inputs(const Tensor& x) const {
+    return x.state().from_custom_forward ||
+           (x.requires_grad() && std::ranges::any_of(inputs_, [&](const Tensor& input) { return input.is(x); }));
+  }
+  void refuse_if_captured(const Tensor& x) const {
+    if (!x.requires_grad() || depends_on_inputs(x)) return;
+    core::fail(
+        "{}: its forward uses a captured tensor of shape {}, which requires a gradient but would get none.\n"
+        "Pass it as an input, or capture its detach().",
+        name_, x.shape());
+  }
+
+  const char* name_;
+  const Tensors& inputs_;
 };
+
+/// Whether this thread is within a watched forward, whose inner custom ops must be watched too.
+thread_local bool is_in_watched_forward = false;
 
 /// Once the forward has returned, no pointer is left to write through to a tensor that it alone held.
 Array handed_over(const Tensor& x) {
@@ -153,9 +178,10 @@ void custom_backward(Backward& pass) {
 /// Runs the user's forward as one op, whose inner ops are hidden from the tape and its observers.
 Array run_forward(const CustomDefinition& definition, const Tensors& inputs, std::vector<Array>& extras) {
   const Override hidden(this_thread.observer, nullptr);
-  ForwardWatcher watcher(definition.name);
+  ForwardWatcher watcher(definition.name, inputs);
   std::optional<Watch> watch;
-  if (this_thread.grad_enabled) watch.emplace(watcher);
+  const Override nested(is_in_watched_forward, is_in_watched_forward || this_thread.grad_enabled);
+  if (is_in_watched_forward) watch.emplace(watcher);
   const Override mode(this_thread.grad_enabled, false);
   Tensors plain, saved;
   std::vector<uint64_t> versions;

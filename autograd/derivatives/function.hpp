@@ -29,9 +29,10 @@ auto call_spread(const char* op, F& f, const Tensors& in, std::index_sequence<kI
   if constexpr (std::is_invocable_v<F&, Argument<kIndex>...>) {
     if (in.size() != kCount) throw_argument_count(op, in.size());
     return f(in[kIndex]...);
+  } else if constexpr (kCount < kMaxArguments) {
+    return call_spread(op, f, in, std::make_index_sequence<kCount + 1>());
   } else {
     static_assert(kCount < kMaxArguments, "the function must take a const Tensors&, or 1 to 8 const Tensor&");
-    return call_spread(op, f, in, std::make_index_sequence<kCount + 1>());
   }
 }
 

@@ -27,6 +27,10 @@ struct Read {
   bool changed() const { return array.storage().version != version; }
 };
 
+Tensor lasting_values(const core::Array& array) {
+  return Tensor(array.storage().may_change_unseen() ? core::clone(array) : array);
+}
+
 /// One call of the function.
 struct Run : Observer {
   std::vector<core::Ref<Node>> nodes;  ///< Those that it made, in order.
@@ -78,7 +82,8 @@ class Segment {
   Segment(Function function, const Tensors& inputs) : function_(std::move(function)) {
     for (const Tensor& input : inputs) {
       // Without history, or a long chain of segments would be freed by recursion.
-      inputs_.push_back({input.defined() ? Tensor(input.array()) : input, input.defined() && input.requires_grad(),
+      inputs_.push_back({input.defined() ? lasting_values(input.array()) : input,
+                         input.defined() && input.requires_grad(),
                          std::ranges::find_if(inputs, [&](const Tensor& x) { return x.is(input); }) - inputs.begin()});
       if (input.defined()) reads_.emplace_back(input);
     }

@@ -32,8 +32,8 @@ class Watch final : Observer {
   void on_backward(Node& node, const Tensor& grad, std::span<const Tensor> given) override {
     tell_both([&](Observer& to) { to.on_backward(node, grad, given); });
   }
-  void on_escape() override {
-    tell_both([](Observer& to) { to.on_escape(); });
+  void on_escape(const Tensor& x, Escape how) override {
+    tell_both([&](Observer& to) { to.on_escape(x, how); });
   }
 
   Observer& observer_;

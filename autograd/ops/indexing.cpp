@@ -114,7 +114,7 @@ Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& index, const Tensor
   const int along = core::resolve_axis(kName, axis, x.shape());
   const DType dtype = core::promote(x.dtype(), source.dtype());
   if (dtype == DType::boolean) fail("scatter_add: booleans cannot be added up. Convert them with to(DType::i64).");
-  const Shape covered = corner(kName, "a tensor", x.detach(), index.shape(), along).shape();
+  const Shape covered = corner(kName, "a tensor", Tensor(x.array()), index.shape(), along).shape();
   Tensor places = tape::as_indices(kName, index), addends = corner(kName, "a source", source, index.shape(), -1);
   if (covered != x.shape()) {
     // The kernel wants an index for every line, so the other lines get zeros.

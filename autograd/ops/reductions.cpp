@@ -107,7 +107,7 @@ Tensor find_extreme(const char* op, ReduceOp kind, const Tensor& x, const Axes& 
   const AxisSet set = nonempty_axes(op, x, axes);
   if (axes.size() < 2) return Tensor(core::reduce(kind, x.array(), set, keepdim));
   const tape::MergedAxes lines(x.shape(), set);
-  const core::Array found = core::reduce(kind, lines.merge(x.detach()).array(), 1U << lines.axis(), false);
+  const core::Array found = core::reduce(kind, lines.merge(Tensor(x.array())).array(), 1U << lines.axis(), false);
   return Tensor(core::reshaped(found, core::reduced_shape(x.shape(), set, keepdim)));
 }
 

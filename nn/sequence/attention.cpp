@@ -63,7 +63,7 @@ bool has_adjacent_rows(const Tensor& x) { return x.shape().back() == 1 || x.arra
 // A product would spread a hidden key's NaN to every query. So it is taken out, and returns as a NaN score to those
 // that see it.
 Tensor finite_part(const Tensor& rows) { return where(isfinite(rows), rows, 0); }
-Tensor spoilt_keys(const Tensor& rows) { return (rows.detach() * 0).sum(-1).unsqueeze(-2); }
+Tensor spoilt_keys(const Tensor& rows) { return (Tensor(rows.array()) * 0).sum(-1).unsqueeze(-2); }
 
 struct Attending {
   double scale;

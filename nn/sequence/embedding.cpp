@@ -26,7 +26,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOpt
   const int64_t padding = padding_row("embedding", weight, options);
   Tensor rows = tape::select_entries("embedding", weight, 0, indices);
   if (padding < 0 || !rows.requires_grad()) return rows;
-  return where((indices != padding).unsqueeze(-1), rows, rows.detach());
+  return where((indices != padding).unsqueeze(-1), rows, Tensor(rows.array()));
 }
 
 Embedding::Embedding(int64_t count, int64_t width, const EmbeddingModuleOptions& options)

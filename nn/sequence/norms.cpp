@@ -37,7 +37,7 @@ struct Normalising {
     Axes last;
     for (int i = 1; i <= axes; ++i) last.push_back(-i);
     Tensor y = centred ? in[kRows] - in[kRows].mean(last, true) : in[kRows];
-    const Tensor shrink = 1 / maximum(abs(y.detach()).max(last, true), 1);  // So that no square overflows.
+    const Tensor shrink = 1 / maximum(abs(Tensor(y.array())).max(last, true), 1);  // So that no square overflows.
     y = y * shrink;
     y = y * formula::inverse_deviation(square(y).mean(last, true), eps * square(shrink));
     if (in[kGain].defined()) y = y * in[kGain];

@@ -182,9 +182,21 @@ TEST_CASE("a Dropout that eval() cannot reach throws") {
   net.eval();
   CHECK(equal(net.added(x), x));
   CHECK_ERROR(net.forgotten(x), "pass it to add()");
+  nn::Sequential{nn::Linear(1, 1)}.train();
+  CHECK_ERROR(net.forgotten(x), "pass it to add()");
   CHECK(any(nn::Dropout()(x) == 0).item<bool>());
   net.forgotten.train();
   CHECK(any(net.forgotten(x) == 0).item<bool>());
+}
+
+TEST_CASE("a forgotten Dropout throws in a module that has only parameters") {
+  struct Scale : nn::Module {
+    Tensor factor = parameter("factor", ones({1}));
+    nn::Dropout forgotten;
+  } scale;
+  scale.eval();
+  const NoGrad guard;
+  CHECK_ERROR(scale.forgotten(ones({3})), "pass it to add()");
 }
 
 TEST_CASE("a hook may convert its own module") {

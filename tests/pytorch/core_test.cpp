@@ -53,7 +53,7 @@ void check_training(const Case& c, nn::Sequential& net, optim::Optimizer& optimi
 
 /// Options that the script left out keep reel's defaults, which so are checked too.
 template <class Options>
-void check_optimizer(const std::map<std::string, optim::Option<double> Options::*>& fields) {
+void check_optimizer(const std::map<std::string, double Options::*>& fields) {
   for_each_case("core", Options::kName, [&](const Case& c) {
     Options options;
     options.lr = c.number("lr", options.lr);

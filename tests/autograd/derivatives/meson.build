@@ -1,1 +1,7 @@
-test_sources += files('derivatives_test.cpp', 'gradcheck_rates_test.cpp', 'gradcheck_test.cpp', 'inspect_test.cpp')
+test_sources += files(
+  'custom_op_test.cpp',
+  'derivatives_test.cpp',
+  'gradcheck_rates_test.cpp',
+  'gradcheck_test.cpp',
+  'inspect_test.cpp',
+)

@@ -64,13 +64,14 @@ TEST_CASE("a schedule takes in a later group, and does not undo another's rate")
 }
 
 TEST_CASE("a group takes the options that it leaves out from the constructor") {
-  const Tensor first = leaf(1.), second = leaf(1.), third = leaf(1.);
+  const Tensor first = leaf(1.), second = leaf(1.), third = leaf(1.), fourth = leaf(1.);
   optim::SGD optimizer({first}, {.lr = 0.5, .weight_decay = 1});
   optimizer.add_group({second}, {.weight_decay = 0});
   optimizer.add_group({third}, {.lr = 1e-3});
-  (first + second + third).backward();
+  optimizer.add_group({fourth}, optim::SGDOptions{.lr = 0.25, .momentum = 0.9});
+  (first + second + third + fourth).backward();
   optimizer.step();
-  CHECK(close(stack({first, second, third}), {0., 0.5, 0.998}));
+  CHECK(close(stack({first, second, third, fourth}), {0., 0.5, 0.998, 0.75}));
 }
 
 TEST_CASE("a schedule checks its options and its rates") {

@@ -67,7 +67,7 @@ template <class To, class From>
 REEL_INLINE constexpr To convert(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
     using Wide = std::conditional_t<sizeof(To) == 8, int64_t, int32_t>;
-    constexpr Wide kLargest = sizeof(To) == 8 ? INT64_MAX : INT32_MAX;
+    constexpr auto kLargest = static_cast<Wide>(sizeof(To) == 8 ? INT64_MAX : INT32_MAX);
     constexpr From kLimit = -static_cast<From>(-kLargest - 1);
     if (value >= kLimit) return static_cast<To>(kLargest);
     if (value < -kLimit) return static_cast<To>(-kLargest - 1);

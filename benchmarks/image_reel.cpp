@@ -43,7 +43,7 @@ Step prepare_image_op(const ImageOp& op) {
   };
 }
 
-const bool added = add_image_workloads(train_cnn, prepare_image_op);
+const bool added_images = add_image_workloads(train_cnn, prepare_image_op);
 
 }  // namespace
 }  // namespace bench

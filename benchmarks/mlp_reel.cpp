@@ -36,8 +36,8 @@ Step train_mlp(const Mlp& mlp) {
   return training_step(net, optimizer, {mlp.batch, mlp.widths.front()}, mlp.widths.back());
 }
 
-const bool added = add("scalar-chain", 30, [] { return scalar_chain(100); }) &&
-                   add("tenfold/scalar-chain", 1, [] { return scalar_chain(1000); }) && add_mlps(train_mlp);
+const bool added_mlps = add("scalar-chain", 30, [] { return scalar_chain(100); }) &&
+                        add("tenfold/scalar-chain", 1, [] { return scalar_chain(1000); }) && add_mlps(train_mlp);
 
 }  // namespace
 

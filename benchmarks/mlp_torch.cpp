@@ -42,7 +42,7 @@ Step train_mlp(const Mlp& mlp) {
   };
 }
 
-const bool added = add("scalar-chain", 30, scalar_chain) && add_mlps(train_mlp);
+const bool added_mlps = add("scalar-chain", 30, scalar_chain) && add_mlps(train_mlp);
 
 }  // namespace
 

@@ -33,7 +33,7 @@ constexpr Op kSigmoid = OP(nn::sigmoid(x[0]), at::sigmoid(x[0]));
 constexpr Op kLogSoftmax = SAME_OP(log_softmax(x[0], 1));
 constexpr Op kCrossEntropy = OP(nn::cross_entropy(x[0], x[1]), at::cross_entropy_loss(x[0], x[1]));
 
-const bool added[] = {
+const bool added_targets[] = {
     add_op("relu", {64, 128}, 3, kRelu),
     add_op("relu", {4096, 1000}, 1, kRelu),
     add_op("sigmoid", {64, 128}, 2.5, kSigmoid),

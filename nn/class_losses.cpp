@@ -15,7 +15,7 @@ using core::Array;
 using core::fail;
 using tape::Backward;
 
-enum Input : uint8_t { kScores, kTarget, kWeight, kMask };
+enum Input : uint8_t { kScores, kTarget, kClassWeight, kMask };
 constexpr int kCache = tape::Saved::extra(0);
 
 struct Settings {
@@ -51,7 +51,7 @@ void give_fused_gradient(Backward& pass) {
   const Array grad = core::contiguous(pass.grad().array());
   Array result(x.shape(), x.dtype(), x.backend());
   backend::ClassLossCall call = describe_call(pass.op().name, pass.attributes<Settings>(), x, pass.saved(kTarget),
-                                              pass.find(kWeight), pass.find(kMask), pass.saved(kCache), result);
+                                              pass.find(kClassWeight), pass.find(kMask), pass.saved(kCache), result);
   call.grad = grad.data();
   if (x.count() > 0) core::launch(x.backend(), &core::Backend::class_loss_backward, call);
   pass.give(kScores, std::move(result));
@@ -67,7 +67,7 @@ void give_composite_gradients(Backward& pass, bool of_scores) {
   Shape per_class;
   for (int i = axis; i < x.ndim(); ++i) per_class.push_back(i == axis ? classes : 1);
 
-  const Tensor given_weight = pass.input(kWeight), mask = pass.input(kMask);
+  const Tensor given_weight = pass.input(kClassWeight), mask = pass.input(kMask);
   const Tensor weight = given_weight.defined() ? given_weight.reshape(per_class) : constant(1);
   Tensor kept = mask.defined() ? mask.unsqueeze(axis) : full({}, true, {.device = x.device()});
   if (!settings.dense) {
@@ -183,7 +183,7 @@ Tensor class_loss(const tape::Op& op, Scores scores, const Tensor& given_x, cons
   Tensor holders[4];
   const Tensor& x = prepared(given_x, dtype, holders[kScores]);
   const Tensor& target = prepared(given_target, dense ? dtype : DType::i64, holders[kTarget]);
-  const Tensor& weight = prepared(options.weight, dtype, holders[kWeight]);
+  const Tensor& weight = prepared(options.weight, dtype, holders[kClassWeight]);
   const Tensor& mask = prepared(options.mask, DType::boolean, holders[kMask]);
   const Settings settings{scores, options.reduction, dense, axis, options.ignore_index, options.label_smoothing};
   const core::Backend& on = x.array().backend();

@@ -1,6 +1,6 @@
 """Runs clang-tidy on some files: tidy.py BUILD FILE..., from the project's root.
 
-Most of its time goes into the standard headers, so files with the same flags are checked as one unit.
+Most of its time goes into the standard headers, so the files of each part of the project are checked as one unit.
 """
 
 import json
@@ -19,7 +19,18 @@ CLANG_FLAGS = (
     "-Wno-unknown-warning-option",
     "-fno-relaxed-template-template-args",  # Clang 19 cannot parse xtensor 0.24 without it.
     "-Wno-deprecated",  # That flag is, and so are parts of GCC 12's own std::stable_sort.
+    "-Wno-return-type",  # A renamed main has none. The compiler still checks this.
 )
+PARTS = (
+    "benchmarks/gpu",
+    "benchmarks",
+    "examples",
+    "tests/backends/cuda/emulation",
+    "tests/backends/cuda",
+    "tests/fuzz",
+    "tests",
+)
+ENTRIES = ("main", "LLVMFuzzerTestOneInput")
 # What a file may need that the build has not found.
 OPTIONAL_HEADERS = re.compile(r"#include <(torch/|ATen/|mpi\.h)")
 
@@ -30,7 +41,7 @@ def flags_for_clang(command: str, build: Path) -> Flags:
     words = iter(shlex.split(command))
     for word in words:
         if word in ("-isystem", "-include", "-idirafter"):
-            flags += [word, str(build / next(words))]
+            flags.append(f"{word}{build / next(words)}")
         elif word.startswith("-I"):
             folder = (build / word[2:]).resolve()
             if not folder.is_relative_to(build):
@@ -59,61 +70,56 @@ def needs_optional_header(file: Path) -> bool:
     return any(OPTIONAL_HEADERS.search(path.read_text(encoding="utf-8")) for path in [file, *includes_of(file)])
 
 
-def group_files(files: list[Path], commands: dict[Path, Flags]) -> dict[Flags, list[Path]]:
-    groups: dict[Flags, list[Path]] = defaultdict(list)
+def part_of(file: Path, flags: Flags) -> str:
+    """Files of one part can be compiled together."""
+    if any(flag.startswith("-DREEL_TIER=") for flag in flags):
+        return "tier"
+    if file.suffix == ".cu":
+        return "cuda"
+    path = file.relative_to(Path.cwd())
+    return next((folder for folder in PARTS if path.is_relative_to(folder)), "library")
+
+
+def find_units(files: list[Path], commands: dict[Path, Flags]) -> list[dict[Path, Flags]]:
+    units: dict[str, dict[Path, Flags]] = defaultdict(dict)
     included = {path for file in files for path in includes_of(file)}
     # The tests compile each .cu file as host C++, by way of a generated file.
     emulation = next(flags for file, flags in commands.items() if file.name.endswith("_cu.cpp"))
     commands = commands | {file: emulation for file in files if file.suffix == ".cu"}
     for file in files:
         if file in commands:
-            groups[commands[file]].append(file)
+            flags = commands[file]
         elif file in included or file.is_relative_to(Path("tests/backends/cuda/emulation/include").resolve()):
             continue
         elif needs_optional_header(file):
             print(f"clang-tidy skips {file}, which this build does not compile")
+            continue
         else:
-            neighbour = max(commands, key=lambda other: len(os.path.commonpath([file, other])))
-            groups[commands[neighbour]].append(file)
-    return groups
+            flags = commands[max(commands, key=lambda other: len(os.path.commonpath([file, other])))]
+        units[part_of(file, flags)][file] = flags
+    return sorted(units.values(), key=len, reverse=True)
 
 
-def run_on_unit(tool: list[str], flags: list[str], files: list[Path]) -> subprocess.CompletedProcess[str]:
-    with tempfile.NamedTemporaryFile("w", prefix="unit-", suffix=".cpp", encoding="utf-8") as unit:
-        unit.writelines(f'#include "{file}"  // NOLINT(bugprone-suspicious-include)\n' for file in files)
-        unit.flush()
-        return subprocess.run([*tool, unit.name, *flags], capture_output=True, text=True, check=False)
-
-
-def split_clashes(flags: Flags, files: list[Path]) -> list[list[Path]]:
-    """Units that compile, though files may give one local name different meanings."""
-    if len(files) == 1:
-        return [files]
-    parse = run_on_unit(["clang++-19", "-fsyntax-only", "-w", "-ferror-limit=0"], list(flags), files)
-    if parse.returncode == 0:
-        return [files]
-    blamed = {files[int(line) - 1] for line in re.findall(r"included from \S*unit-\w+\.cpp:(\d+)", parse.stderr)}
-    if not 0 < len(blamed) < len(files):
-        blamed = set(files[len(files) // 2 :])
-    kept = [file for file in files if file not in blamed]
-    return split_clashes(flags, kept) + split_clashes(flags, sorted(blamed))
-
-
-def check(flags: Flags, files: list[Path]) -> bool:
-    clean = True
-    for unit in split_clashes(flags, files):
-        result = run_on_unit(["clang-tidy-19", "--quiet", "--config-file=.clang-tidy"], ["--", *flags], unit)
-        if result.returncode != 0:
-            print(result.stdout or result.stderr, end="", flush=True)
-            clean = False
-    return clean
+def check(unit: dict[Path, Flags]) -> bool:
+    flags = dict.fromkeys(flag for own in unit.values() for flag in own)
+    # Programs come last, since they open namespaces, and each one's entry point gets a name of its own.
+    files = sorted(unit, key=lambda file: any(f"int {name}(" in file.read_text(encoding="utf-8") for name in ENTRIES))
+    with tempfile.NamedTemporaryFile("w", prefix="unit-", suffix=".cpp", encoding="utf-8") as source:
+        for number, file in enumerate(files):
+            source.writelines(f"#undef {name}\n#define {name} {name}_{number}\n" for name in ENTRIES)
+            source.write(f'#include "{file}"  // NOLINT(bugprone-suspicious-include)\n')
+        source.flush()
+        command = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", source.name, "--", *flags]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, end="", flush=True)
+    return result.returncode == 0
 
 
 def main() -> int:
-    groups = group_files([Path(name).resolve() for name in sys.argv[2:]], read_commands(Path(sys.argv[1]).resolve()))
-    largest_first = sorted(groups, key=lambda flags: -len(groups[flags]))
+    units = find_units([Path(name).resolve() for name in sys.argv[2:]], read_commands(Path(sys.argv[1]).resolve()))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        clean = list(pool.map(lambda flags: check(flags, groups[flags]), largest_first))
+        clean = list(pool.map(check, units))
     return 0 if all(clean) else 1
 
 

@@ -49,7 +49,7 @@ foreach tier, flags : tiers
   tier_libraries += static_library('reel_' + tier, tier_sources,
     cpp_args: tier_flags + flags + ['-DREEL_TIER=' + tier, '-DREEL_TIER_NAME="' + tier + '"', '-Dxsimd=xsimd_' + tier],
     dependencies: xsimd,
-    override_options: ['cpp_std=c++20', 'optimization=' + tier_optimization],
+    override_options: ['cpp_std=c++20', 'optimization=' + tier_optimization, 'unity=off'],  # These are slow each.
     gnu_symbol_visibility: 'hidden',
     pic: true,
   )

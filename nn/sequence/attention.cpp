@@ -36,7 +36,7 @@ using tape::Backward;
 
 constexpr const char* kAttentionName = "scaled_dot_product_attention";
 
-enum AttentionInput : uint8_t { kQ, kK, kV, kKeep, kBias, kAttentionInputs };
+enum AttentionInput : uint8_t { kQ, kK, kV, kKeep, kScoreBias, kAttentionInputs };
 
 backend::HeadMatrices head_matrices(const Array* x) {
   if (!x) return {};
@@ -92,7 +92,7 @@ struct Attending {
             .v = head_matrices(in(kV)),
             .out = head_matrices(&out),
             .mask = head_matrices(in(kKeep)),
-            .bias = head_matrices(in(kBias)),
+            .bias = head_matrices(in(kScoreBias)),
             .summaries = summaries.data()};
   }
 
@@ -107,7 +107,7 @@ struct Attending {
   }
 
   Tensor composite(const Tensors& in) const {
-    Tensor p = weights(in[kQ], in[kK], in[kV], in[kKeep], in[kBias]);
+    Tensor p = weights(in[kQ], in[kK], in[kV], in[kKeep], in[kScoreBias]);
     if (dropout > 0 && p.numel() > 0) {
       const int64_t keys = p.size(-1);
       const Array draws(p.shape().with(3, (keys + 3) / 4 * 4), DType::f32, p.array().backend());
@@ -142,13 +142,13 @@ constexpr tape::Op kAttention{kAttentionName, attention_backward};
 
 Tensor attend(const Tensors& in, const Attending& how) {
   const bool empty = in[kQ].numel() == 0 || in[kK].numel() == 0 || in[kV].numel() == 0;
-  if (empty || tape::needs_grad(in[kBias])) return how.composite(in);
+  if (empty || tape::needs_grad(in[kScoreBias])) return how.composite(in);
   const Array& q = in[kQ].array();
   const Array summaries(q.shape().with(3, 2), q.dtype(), q.backend());
   Array result = laid_out_like(q, in[kV].shape()[3]);
   core::launch(q.backend(), q.backend().sequence.attention,
                how.call([&](int input) { return tape::array_or_null(in[input]); }, result, summaries));
-  return tape::record(kAttention, std::move(result), {&in[kQ], &in[kK], &in[kV], &in[kKeep], &in[kBias]},
+  return tape::record(kAttention, std::move(result), {&in[kQ], &in[kK], &in[kV], &in[kKeep], &in[kScoreBias]},
                       {.inputs = tape::Keep::kAll, .result = true, .extras = {&summaries, 1}}, how);
 }
 

@@ -14,7 +14,7 @@ using core::Array;
 using core::fail;
 using tape::Backward;
 
-enum NormInput : uint8_t { kRows, kGain, kShift };
+enum RowNormInput : uint8_t { kRows, kGain, kOffset };
 
 struct Normalising {
   bool centred;
@@ -41,7 +41,7 @@ struct Normalising {
     y = y * shrink;
     y = y * formula::inverse_deviation(square(y).mean(last, true), eps * square(shrink));
     if (in[kGain].defined()) y = y * in[kGain];
-    return in[kShift].defined() ? y + in[kShift] : y;
+    return in[kOffset].defined() ? y + in[kOffset] : y;
   }
 };
 
@@ -49,7 +49,7 @@ void row_norm_backward(Backward& pass) {
   const auto& how = pass.attributes<Normalising>();
   const Array& x = pass.saved(kRows);
   if (x.count() == 0) {
-    for (const int input : {kRows, kGain, kShift}) {
+    for (const int input : {kRows, kGain, kOffset}) {
       if (pass.wants(input)) pass.give(input, core::full(pass.input_shape(input), 0, x.dtype(), x.backend()));
     }
     return;
@@ -65,13 +65,13 @@ void row_norm_backward(Backward& pass) {
     call.accumulate = total != nullptr;
     call.out = (total ? * total : x_grad = Array(x.shape(), x.dtype(), x.backend())).data();
   }
-  if (pass.wants(kGain) || pass.wants(kShift)) {
+  if (pass.wants(kGain) || pass.wants(kOffset)) {
     affine_grad = Array({2 * call.length}, x.dtype(), x.backend());
     call.affine_grad = affine_grad.data();
   }
   core::launch(x.backend(), x.backend().sequence.row_norm_backward, call);
   if (x_grad.defined()) pass.give(kRows, std::move(x_grad));
-  for (const int input : {kGain, kShift}) {
+  for (const int input : {kGain, kOffset}) {
     if (!pass.wants(input)) continue;
     const Shape& shape = pass.input_shape(input);
     pass.give(input, affine_grad.view(shape, core::row_major_strides(shape), (input - kGain) * call.length));

@@ -6,7 +6,7 @@
 
 #include "fixture.hpp"
 
-namespace reel::test::pytorch {
+namespace test::pytorch {
 namespace {
 
 void check_function(const std::string& name, const std::function<Tensor(const Case&)>& call) {
@@ -178,4 +178,4 @@ TEST_CASE("20 steps with a frozen or a shared parameter agree with PyTorch") {
 }
 
 }  // namespace
-}  // namespace reel::test::pytorch
+}  // namespace test::pytorch

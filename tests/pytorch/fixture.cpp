@@ -4,7 +4,7 @@
 
 #include "../support/checks.hpp"
 
-namespace reel::test::pytorch {
+namespace test::pytorch {
 namespace {
 
 using ::test::device;
@@ -106,4 +106,4 @@ void for_each_case(const std::string& script, const std::string& name, const std
   }
 }
 
-}  // namespace reel::test::pytorch
+}  // namespace test::pytorch

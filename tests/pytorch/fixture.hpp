@@ -8,7 +8,9 @@
 #include <string>
 #include <vector>
 
-namespace reel::test::pytorch {
+namespace test::pytorch {
+
+using namespace reel;
 
 /// One recorded case. Its tensors are on the test device.
 class Case {
@@ -48,4 +50,4 @@ class Case {
 /// Calls `check` on each case called `name` that tests/pytorch/`script`.py recorded. There must be one.
 void for_each_case(const std::string& script, const std::string& name, const std::function<void(const Case&)>& check);
 
-}  // namespace reel::test::pytorch
+}  // namespace test::pytorch

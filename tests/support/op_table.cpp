@@ -17,13 +17,13 @@ std::map<std::string, Row>& table() {
   return rows;
 }
 
-enum class Layout : uint8_t { dense, gapped, reversed_axes };
+enum class MemoryLayout : uint8_t { dense, gapped, reversed_axes };
 
-Tensor laid_out(const Tensor& x, Layout layout) {
-  if (layout == Layout::dense || x.ndim() == 0) return x.clone();
+Tensor laid_out(const Tensor& x, MemoryLayout layout) {
+  if (layout == MemoryLayout::dense || x.ndim() == 0) return x.clone();
   Axes reversed;
   for (int axis = x.ndim() - 1; axis >= 0; --axis) reversed.push_back(axis);
-  if (layout == Layout::reversed_axes) return x.permute(reversed).clone().permute(reversed);
+  if (layout == MemoryLayout::reversed_axes) return x.permute(reversed).clone().permute(reversed);
   const Tensor wide = full_like(cat({x, x}, -1), is_float(x.dtype()) ? kNan : 1);
   return wide.slice(-1, 1, wide.size(-1), 2).copy_(x);
 }
@@ -39,7 +39,7 @@ class Sample {
   const Tensors& values() const { return values_; }
 
   /// The inputs on the device. `first` is the dtype of the first input, and `others` that of the other floats.
-  Tensors arguments(DType first, DType others, Layout layout = Layout::dense) const {
+  Tensors arguments(DType first, DType others, MemoryLayout layout = MemoryLayout::dense) const {
     Tensors result;
     for (std::size_t i = 0; const Tensor& value : values_) {
       const DType dtype = is_float(value.dtype()) ? (i == 0 ? first : others) : value.dtype();
@@ -57,7 +57,7 @@ class Sample {
   }
 
   /// The result, and then the gradient of each variable for a fixed upstream gradient.
-  Tensors evaluate(const Tensors& arguments, bool create_graph = false, Layout layout = Layout::dense) {
+  Tensors evaluate(const Tensors& arguments, bool create_graph = false, MemoryLayout layout = MemoryLayout::dense) {
     Tensors results{row_.call(arguments)};
     if (!results[0].requires_grad()) return results;
     if (!upstream_.defined()) upstream_ = draw({results[0].shape()}).to(device());
@@ -135,8 +135,9 @@ void check_size(const Row& row, int64_t n) {
   const Tensors exact = sample.evaluate(sample.arguments(DType::f64, DType::f64));
   CHECK(exact[0].device() == device());
   CHECK(agrees(exact[0], row.reference(sample.values()), DType::f64));
-  for (const auto& [dtype, layout] :
-       {std::pair{DType::f32, Layout::dense}, {DType::f32, Layout::reversed_axes}, {DType::f64, Layout::gapped}}) {
+  for (const auto& [dtype, layout] : {std::pair{DType::f32, MemoryLayout::dense},
+                                      {DType::f32, MemoryLayout::reversed_axes},
+                                      {DType::f64, MemoryLayout::gapped}}) {
     INFO(dtype, ", layout ", static_cast<int>(layout));
     const Tensors arguments = sample.arguments(dtype, dtype, layout);
     const Tensors results = sample.evaluate(arguments, false, layout);

@@ -43,7 +43,7 @@ struct Row {
   int64_t large = 0;
 };
 
-/// `const bool added = add_rows({...});` in any test file.
+/// `const bool added_my_ops = add_rows({...});` in any test file.
 bool add_rows(std::vector<Row> rows);
 
 const std::map<std::string, Row>& op_table();

@@ -6,14 +6,13 @@ namespace {
 using In = const Tensors&;
 using T = const Tensor&;
 
-Tensor cubed(T x) { return x * x * x; }
-
 CustomOp cube_op() {
   return custom_op(
-      "cube", [](In in) { return cubed(in[0]); }, [](In in, T, T g) { return Tensors{3.0 * in[0] * in[0] * g}; });
+      "cube", [](In in) { return in[0] * in[0] * in[0]; },
+      [](In in, T, T g) { return Tensors{3.0 * in[0] * in[0] * g}; });
 }
 
-const bool added = add_rows({
+const bool added_custom_ops = add_rows({
     {"custom_op", [](int64_t n) { return Inputs{{{2, n}}}; }, [](In x) { return cube_op()(x); },
      [](In x) { return pow(x[0], 3); }},
     // A saved tensor has no derivative, which is no obstacle while none is asked of it.

@@ -12,7 +12,7 @@ using T = const Tensor&;
 
 Tensor cubed(T x) { return x * x * x; }
 
-const bool added = add_rows({
+const bool added_recompute = add_rows({
     {"recompute", [](int64_t n) { return Inputs{{{2, n}}, {{n}}}; },
      [](In x) { return recompute([](T a, T b) { return sin(a * b); }, x); }, [](In x) { return sin(x[0] * x[1]); }},
 });
@@ -200,7 +200,7 @@ TEST_CASE("recompute throws if the second call cannot be the same") {
 
 TEST_CASE("recompute keeps the values of an input that the user writes to through a pointer") {
   const Tensor input = tensor({1., 2.}), w = tensor(1.).set_requires_grad();
-  const auto elements = input.mutable_data<double>();
+  const auto elements = input.mutable_data<float>();
   const Tensor y = recompute([&](T h) { return h * w; }, input);
   elements[0] = 100;
   CHECK(grad(y.sum(), w).item() == 3);

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <reel/reel.hpp>
 
+namespace test::rates {
 namespace {
 
 using namespace reel;
@@ -301,3 +302,4 @@ TEST_CASE("gradcheck rates: a correct gradient never fails") {
 }
 
 }  // namespace
+}  // namespace test::rates

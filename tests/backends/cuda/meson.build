@@ -33,6 +33,7 @@ emulated_run = {'depends': emulated_library, 'workdir': meson.project_source_roo
 test('cuda-emulated-kernels', emulated_tests,
   args: ['--test-suite-exclude=emulated'],
   env: emulated + {'REEL_CUDA_CACHE': '0'},
+  priority: 1,  # The longest starts first.
   kwargs: emulated_run,
 )
 test('cuda-emulated-calls', emulated_tests, args: ['--test-suite=emulated'], env: emulated, kwargs: emulated_run)

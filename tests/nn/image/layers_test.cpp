@@ -9,8 +9,6 @@
 namespace test {
 namespace {
 
-namespace test = ::test;  // For CHECK_ERROR, which would also find reel::test.
-namespace pytorch = reel::test::pytorch;
 using pytorch::Case;
 
 nn::Size2d pair_of(const Case& c, const std::string& name, int64_t fallback = 0) {

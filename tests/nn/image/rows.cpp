@@ -107,7 +107,7 @@ constexpr nn::AvgPool2dOptions kUncounted{.stride = {1, 2}, .padding = {1, 0}, .
 
 Inputs pooled_images(int64_t n) { return {{{2, n, 5, 6}}}; }
 
-const bool added = add_rows({
+const bool added_image_layers = add_rows({
     conv_row(
         "batch", [](int64_t n) { return Inputs{{{n, 2, 4, 5}}, {{3, 2, 3, 3}}, {{3}}}; }, {.padding = 1}, 700),
     conv_row(

@@ -5,7 +5,7 @@
 #include "../../../examples/gpt/model.hpp"
 #include "../../pytorch/fixture.hpp"
 
-namespace reel::test::pytorch {
+namespace test::pytorch {
 namespace {
 
 void for_each(const std::string& name, const std::function<void(const Case&)>& check) {
@@ -131,4 +131,4 @@ TEST_CASE("the example's GPT trains as in PyTorch") {
 }
 
 }  // namespace
-}  // namespace reel::test::pytorch
+}  // namespace test::pytorch

@@ -8,7 +8,7 @@ namespace reel::cpu::REEL_TIER {
 namespace {
 
 // A block of the weight and a box of the source share the L2 cache.
-constexpr int64_t kBlockDepth = 640, kBlockBytes = 300 << 10, kBoxBytes = 128 << 10, kBoxPixels = 1024;
+constexpr int64_t kStencilDepth = 640, kBlockBytes = 300 << 10, kBoxBytes = 128 << 10, kBoxPixels = 1024;
 /// Narrow groups are taken together up to this many bytes of each pixel.
 constexpr int64_t kReadBytes = 512;
 
@@ -66,7 +66,7 @@ struct Plan {
   /// Unless `splits_channels`, a task goes through all the blocks that differ only in their channels.
   Plan(const Stencil& stencil, bool splits_channels) : s(stencil) {
     const int64_t taps = larger(1, s.taps()), pixels = s.pixels();
-    largest.channels = even_piece(s.channels, kBlockDepth / taps, 16);
+    largest.channels = even_piece(s.channels, kStencilDepth / taps, 16);
     const int64_t room = kBlockBytes / (largest.channels * taps * kSize);
     largest.lanes = even_piece(s.lanes, larger(room, kPanel), kPanel);
     const bool whole = largest.channels == s.channels && largest.lanes == s.lanes;
@@ -137,7 +137,7 @@ struct Plan {
 };
 
 /// The lanes of one group that one strip computes.
-struct Panel {
+struct PixelPanel {
   int64_t width, padded;
   int64_t lane;    ///< Among those of all groups.
   int64_t packed;  ///< Within a row of the packed block.
@@ -146,13 +146,13 @@ struct Panel {
 };
 
 template <class T, class Visit>
-REEL_INLINE void for_panels(const Stencil& s, const Block& block, Visit visit) {
+REEL_INLINE void for_pixel_panels(const Stencil& s, const Block& block, Visit visit) {
   for (int64_t g = 0, packed = 0; g < block.groups; ++g) {
     for (int64_t j = 0; j < block.lanes; j += kPanelWidth<T>) {
       const int64_t width = smaller(kPanelWidth<T>, block.lanes - j), padded = round_up(width, Vec<T>::kWidth);
       const int64_t first = (block.group + g) * s.lanes, lane = block.lane + j;
-      visit(Panel{width, padded, first + lane, packed, g * block.channels,
-                  first * s.channels * s.kernel() + lane * s.lane_stride + block.channel * s.channel_stride});
+      visit(PixelPanel{width, padded, first + lane, packed, g * block.channels,
+                       first * s.channels * s.kernel() + lane * s.lane_stride + block.channel * s.channel_stride});
       packed += padded;
     }
   }
@@ -172,13 +172,14 @@ class ImageWorker {
   void run(const Block& block, int share, const T* source, const T* weight, const T* bias, T* result) {
     const int64_t depth = s_.taps() * block.channels;
     list_packed_rows(block.channels);
-    for_panels<T>(s_, block, [&](const Panel& panel) { pack(weight + panel.weight, block.channels, panel); });
+    for_pixel_panels<T>(s_, block,
+                        [&](const PixelPanel& panel) { pack(weight + panel.weight, block.channels, panel); });
     plan_.for_boxes(share, [&](const Box& box, int64_t /*pixel*/) {
       stage_.load(source, block, box);
       const int64_t y = s_.rows.first_place + box.row * s_.rows.place_step;
       const int64_t x = s_.columns.first_place + box.column * s_.columns.place_step;
       T* first = result + ((box.image * s_.rows.places + y) * s_.columns.places + x) * s_.groups * s_.lanes;
-      for_panels<T>(s_, block, [&](const Panel& panel) {
+      for_pixel_panels<T>(s_, block, [&](const PixelPanel& panel) {
         const bool adds = block.channel > 0;
         T* out = first + panel.lane;
         const T* addend = adds ? out : (bias ? bias + panel.lane : nullptr);
@@ -210,7 +211,7 @@ class ImageWorker {
     s_.for_taps(channels, [&](int64_t row, int64_t element) { packed_rows_[element] = row; });
   }
 
-  void pack(const T* weight, int64_t channels, const Panel& panel) const {
+  void pack(const T* weight, int64_t channels, const PixelPanel& panel) const {
     if (s_.taps() == 0) return;
     const int64_t lane_stride = s_.lane_stride, padded = panel.padded;
     const int64_t runs = s_.weight_runs(channels), length = channels * s_.kernel() / runs;
@@ -294,7 +295,7 @@ class WeightWorker {
     bool adds = false;
     plan_.for_boxes(share, [&](const Box& box, int64_t pixel) {
       stage_.load(x, block, box);
-      for_panels<T>(s_, block, [&](const Panel& panel) {
+      for_pixel_panels<T>(s_, block, [&](const PixelPanel& panel) {
         const Operand<T> b = whole_vectors(y + pixel * s_.groups * s_.lanes + panel.lane, box.pixels(), panel, rows);
         T* out = sums_ + panel.packed;
         strip<T, Addressing::listed>({box.pixels(),
@@ -314,13 +315,14 @@ class WeightWorker {
       });
       adds = true;
     });
-    for_panels<T>(s_, block, [&](const Panel& panel) { unpack(weight + panel.weight, block.channels, panel); });
+    for_pixel_panels<T>(s_, block,
+                        [&](const PixelPanel& panel) { unpack(weight + panel.weight, block.channels, panel); });
   }
 
  private:
   using V = Vec<T>;
 
-  void unpack(T* weight, int64_t channels, const Panel& panel) const {
+  void unpack(T* weight, int64_t channels, const PixelPanel& panel) const {
     const int64_t runs = s_.weight_runs(channels), length = channels * s_.kernel() / runs,
                   stride = plan_.packed_width();
     for (int64_t run = 0; run < runs; ++run) {
@@ -335,7 +337,7 @@ class WeightWorker {
   }
 
   /// A panel of y, where it lies if it is dense or is read only a few times.
-  Operand<T> whole_vectors(const T* y, int64_t pixels, const Panel& panel, int64_t rows) const {
+  Operand<T> whole_vectors(const T* y, int64_t pixels, const PixelPanel& panel, int64_t rows) const {
     const int64_t stride = s_.groups * s_.lanes, width = panel.width, padded = panel.padded;
     if (width == padded && (stride == width || rows <= 16)) return {y, stride, 1};
     T* to = packed_;

@@ -12,8 +12,8 @@ namespace {
 constexpr int64_t kTileKeys = 256, kTileQueries = 96;
 
 /// How the scores of every head are cut up.
-struct Tiling {
-  explicit Tiling(const AttentionCall& call)
+struct ScoreTiling {
+  explicit ScoreTiling(const AttentionCall& call)
       : rows(call.causal && call.queries < 512 ? (call.queries < 256 ? 32 : 64)
                                                : kTileQueries),  // Low tiles skip more keys.
         bands(ceil_div(call.queries, rows)),
@@ -26,11 +26,12 @@ struct Tiling {
 
 /// The scores of some queries for some keys, in one head.
 template <class T>
-class Tile {
+class ScoreTile {
  public:
   using V = Vec<T>;
 
-  Tile(const AttentionCall& call, const Tiling& tiling, int64_t head, int64_t band, int64_t first_key, T* room)
+  ScoreTile(const AttentionCall& call, const ScoreTiling& tiling, int64_t head, int64_t band, int64_t first_key,
+            T* room)
       : call_(call),
         head_(head),
         query_(band * tiling.rows),
@@ -229,7 +230,7 @@ int64_t work_of(const AttentionCall& call) {
 
 /// Calls `task(head, piece, room)` for `pieces` of each head. The room holds two tiles.
 template <class T, class Task>
-Status for_heads(const AttentionCall& call, const Tiling& tiling, int64_t pieces, int64_t work, Task task) {
+Status for_heads(const AttentionCall& call, const ScoreTiling& tiling, int64_t pieces, int64_t work, Task task) {
   const int64_t tasks = call.batches * call.heads * pieces, room_size = 2 * tiling.rows * tiling.stride;
   const int parts = parts_for(work, tasks);
   T* rooms = static_cast<T*>(scratch(parts * room_size * int64_t{sizeof(T)}));
@@ -242,10 +243,10 @@ Status for_heads(const AttentionCall& call, const Tiling& tiling, int64_t pieces
 
 /// Calls `visit(tile)` along one band of queries.
 template <class T, class Visit>
-Status for_bands(const AttentionCall& call, const Tiling& tiling, Visit visit) {
+Status for_bands(const AttentionCall& call, const ScoreTiling& tiling, Visit visit) {
   return for_heads<T>(call, tiling, tiling.bands, work_of(call), [&](int64_t head, int64_t band, T* room) {
     for (int64_t key = 0;; key += kTileKeys) {
-      const Tile<T> tile(call, tiling, head, band, key, room);
+      const ScoreTile<T> tile(call, tiling, head, band, key, room);
       if (tile.is_empty()) return;
       visit(tile);
     }
@@ -254,7 +255,7 @@ Status for_bands(const AttentionCall& call, const Tiling& tiling, Visit visit) {
 
 template <class T>
 Status attend_backward(const AttentionCall& call) {
-  const Tiling tiling(call);
+  const ScoreTiling tiling(call);
   const int64_t work = 2 * work_of(call), strips = ceil_div(call.keys, kTileKeys);
   // A thread that has a whole head finds all three gradients from each tile. Threads that share one would write to the
   // same queries, so those get a pass of their own.
@@ -266,7 +267,7 @@ Status attend_backward(const AttentionCall& call) {
       __builtin_memset(head_row<T>(call, call.v_grad, head, unseen), 0, call.value_depth * sizeof(T));
     }
     for (int64_t band = tiling.bands - 1; band >= 0; --band) {
-      const Tile<T> tile(call, tiling, head, band, first, room);
+      const ScoreTile<T> tile(call, tiling, head, band, first, room);
       if (tile.is_empty()) return;
       tile.differentiate();
       tile.give_to_keys();
@@ -279,7 +280,7 @@ Status attend_backward(const AttentionCall& call) {
     });
   }
   if (const Status status = for_heads<T>(call, tiling, strips, work, run_strip); status != Status::ok) return status;
-  return for_bands<T>(call, tiling, [](const Tile<T>& tile) {
+  return for_bands<T>(call, tiling, [](const ScoreTile<T>& tile) {
     tile.differentiate();
     tile.give_to_queries();
   });
@@ -289,7 +290,7 @@ Status attend_backward(const AttentionCall& call) {
 
 Status attention(const AttentionCall& call) {
   return with_float(call.dtype, [&]<class T>(T) {
-    return for_bands<T>(call, Tiling(call), [](const Tile<T>& tile) { tile.forward(); });
+    return for_bands<T>(call, ScoreTiling(call), [](const ScoreTile<T>& tile) { tile.forward(); });
   });
 }
 

@@ -12,10 +12,14 @@ Status check_indices(const IndexCall& call) {
   const int64_t count = call.per_element ? outer * call.count * inner : call.count;
   const auto is_bad = [&, limit = static_cast<uint64_t>(length)](int64_t i)
                           REEL_LAMBDA { return static_cast<uint64_t>(call.index[i]) >= limit; };
-  int64_t bad = 0;
+  bool any_bad = false;
+  parallel_for(count, parts_for(count), [&](int64_t begin, int64_t end, int /*part*/) {
+    int64_t bad = 0;
 #pragma omp simd reduction(+ : bad)
-  for (int64_t i = 0; i < count; ++i) bad += is_bad(i) ? 1 : 0;
-  if (bad == 0) return Status::ok;
+    for (int64_t i = begin; i < end; ++i) bad += is_bad(i) ? 1 : 0;
+    if (bad > 0) __atomic_store_n(&any_bad, true, __ATOMIC_RELAXED);
+  });
+  if (!any_bad) return Status::ok;
   int64_t first = 0;
   while (!is_bad(first)) ++first;
   return bad_index(call.op, call.index[first], first, length);

@@ -15,6 +15,8 @@ struct Tile {
   DType dtype;
   int64_t row_stride, column_stride;
   Tile transposed() const { return {data, dtype, column_stride, row_stride}; }
+  /// Whether each row goes on where the one before it ended.
+  bool is_one_row(int64_t columns) const { return row_stride == column_stride * columns; }
 };
 
 template <class To, class From>
@@ -57,6 +59,10 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
   if (to.dtype == from.dtype && size_of(to.dtype) > 1 && to.column_stride == 1 && from.row_stride == 1 &&
       from.column_stride > 1 && smaller(rows, columns) > 2) {
     return (size_of(to.dtype) == 4 ? transpose_tile<float> : transpose_tile<double>)(to, from, rows, columns);
+  }
+  if (to.is_one_row(columns) && from.is_one_row(columns)) {
+    columns *= rows;
+    rows = 1;
   }
   if (columns < 8 && rows > columns) {  // The longer side makes the inner loop.
     return convert_tile(to.transposed(), from.transposed(), columns, rows);

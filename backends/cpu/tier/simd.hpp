@@ -167,9 +167,18 @@ struct Vec {
       const Vec tail =
           fma(fma(fma(fma(0.00138146129, r, 0.00836871008), r, 0.0416683874), r, 0.166665207), r, 0.499999935);
       return _mm512_maskz_scalef_ps(normal, fma(fma(tail, r, 1), r, 1).lanes, n.lanes);
+    } else {
+      constexpr double kRounder = 0x1.8p52;
+      const __mmask8 normal = _mm512_cmp_pd_mask(x.lanes, Vec(-708.3964185322641).lanes, _CMP_NLT_UQ);
+      x = _mm512_min_pd(Vec(710).lanes, x.lanes);
+      const Vec n = fma(x, 1.4426950408889634, kRounder) - kRounder;
+      // The first part of ln(2) is short, so that its product is exact even if the compiler does not fuse.
+      const Vec r = fma(n, -1.9082149292705877e-10, fma(n, -0.6931471803691238, x));
+      return _mm512_maskz_scalef_pd(normal, exp_series<0>(r).lanes, n.lanes);
     }
-#endif
+#else
     return mend_overflow(x, xsimd::exp(x.batch()));
+#endif
   }
   friend REEL_INLINE Vec expm1(Vec x) { return mend_overflow(x, xsimd::expm1(x.batch())); }
   friend REEL_INLINE Vec log(Vec x) {
@@ -199,6 +208,16 @@ struct Vec {
   }
 
  private:
+  /// Taylor's terms from `kPower` on, over r^kPower. Within ln(2) / 2, the first one left out is below 1e-17.
+  template <int kPower, int64_t kFactorial = 1>
+  static REEL_INLINE Vec exp_series(Vec r) {
+    if constexpr (kPower == 13) {
+      return 1.0 / kFactorial;
+    } else {
+      return fma(exp_series<kPower + 1, (kPower + 1) * kFactorial>(r), r, 1.0 / kFactorial);
+    }
+  }
+
   [[gnu::noinline]] static Vec library_pow(Vec a, Vec b) {
     T bases[kWidth], exponents[kWidth];
     a.store(bases), b.store(exponents);

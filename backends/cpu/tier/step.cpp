@@ -30,7 +30,8 @@ void update_all(const StepCall& call) {
   constexpr int64_t kGrain = 16, kSmall = 4096;
   int64_t elements = 0;
   for (int64_t i = 0; i < call.count; ++i) elements += call.tensors[i].count;
-  const int parts = parts_for(elements * (2 + 2 * Rule::kStates));
+  // Counted as cheap, since the weights of a small model would only move to another core and back.
+  const int parts = parts_for(elements * (1 + Rule::kStates));
   parallel_for(parts, parts, [&](int64_t, int64_t, int part) {
     for (int64_t i = 0; i < call.count; ++i) {
       const StepTensor& tensor = call.tensors[i];

@@ -123,6 +123,22 @@ TEST_CASE("single precision functions are within a few roundings everywhere") {
   CHECK(equal(pow(2, arange(20, here(DType::f32))), pow(2, arange(20, {DType::f64}))));
 }
 
+TEST_CASE("exp of doubles is within a few roundings up to the ends of its range") {
+  const Tensor x = linspace(-708.3, 709.78, 5001, here(DType::f64));
+  const std::vector<double> given = x.to_vector<double>(), got = exp(x).to_vector<double>();
+  double worst = 0;
+  for (std::size_t i = 0; i < given.size(); ++i) worst = std::max(worst, std::abs(got[i] / std::exp(given[i]) - 1));
+  CHECK(worst < 1e-15);
+}
+
+TEST_CASE("a bad index is found in any thread's share" * doctest::skip(device().is_cuda())) {
+  for (const int64_t place : {0, 199'999}) {
+    const Tensor index = zeros({200'000}, {DType::i64});
+    index[place].fill_(3);
+    CHECK_ERROR(gather(ones({3}), 0, index), std::to_string(place));
+  }
+}
+
 TEST_CASE("copies are right across their tiles") {
   for (const Shape& shape : {Shape{2, 37, 150}, Shape{2, 3, 1100}, Shape{2, 1100, 3}}) {
     for (const DType dtype : {DType::f32, DType::f64, DType::i32}) {

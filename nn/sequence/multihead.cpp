@@ -77,6 +77,8 @@ void MultiheadAttention::check_inputs(const Tensors& inputs) const {
 }
 
 Tensors MultiheadAttention::project(const Tensors& inputs) const {
+  if (in_weights_.empty())
+    core::fail("MultiheadAttention: this one has been moved from. Use the reference that add() returned.");
   check_inputs(inputs);
   const int64_t width = widths_[0], count = std::ssize(inputs);
   const bool joined = in_weights_.size() == 1;

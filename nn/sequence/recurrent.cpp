@@ -166,6 +166,7 @@ Recurrent::Recurrent(Cell cell, int64_t in, int64_t hidden, Layout layout, const
 
 LSTMResult Recurrent::run(const Tensor& x, const LSTMInputs& inputs) const {
   const char* op = layer_name(cell_);
+  if (weights_.empty()) core::fail("{}: this one has been moved from. Use the reference that add() returned.", op);
   const int64_t in = weights_[0].input_weight.size(1);
   if ((x.ndim() != 2 && x.ndim() != 3) || x.shape().back() != in) {
     fail("{0}: the input must have shape ({1}, {2}) or (time, {2}), got {3}", op,
@@ -204,6 +205,7 @@ LSTMResult Recurrent::run_batch(const Tensor& x, const LSTMInputs& inputs) const
 }
 
 std::string Recurrent::describe() const {
+  if (weights_.empty()) return "moved from";
   return core::text("{}, {}, {}{}{}", weights_[0].input_weight.size(1), weights_[0].hidden_weight.size(1),
                     to_string(layout_), options_.num_layers > 1 ? core::text(", {} layers", options_.num_layers) : "",
                     options_.bidirectional ? ", bidirectional" : "");

@@ -270,5 +270,16 @@ TEST_CASE("rows whose squares overflow are normalised all the same") {
   }
 }
 
+TEST_CASE("a layer that has been moved into a module says so") {
+  nn::LSTM lstm(2, 3, Layout::batch_first);
+  nn::MultiheadAttention attention(2, 1, Layout::batch_first);
+  nn::Module net;
+  net.add("lstm", std::move(lstm));
+  net.add("attention", std::move(attention));
+  const Tensor x = ones({1, 4, 2});
+  CHECK_ERROR(lstm(x), "moved from");             // NOLINT(bugprone-use-after-move)
+  CHECK_ERROR(attention(x, x, x), "moved from");  // NOLINT(bugprone-use-after-move)
+}
+
 }  // namespace
 }  // namespace test

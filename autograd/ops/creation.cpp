@@ -188,8 +188,10 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
   }
   const Shape shape = weights.shape().with(weights.ndim() - 1, count);
   core::checked_count("multinomial", shape);
-  const Tensor w = weights.to(DType::f64), totals = w.sum(-1);
-  if (w.numel() > 0 && !(w.min().item() >= 0 && std::isfinite(totals.max().item()))) {
+  const int64_t classes = weights.size(-1);
+  const Tensor w = weights.to(DType::f64), running = w.cumsum(-1);
+  const Tensor totals = classes == 0 ? w.sum(-1, true) : running.slice(-1, classes - 1, classes);
+  if (w.numel() > 0 && !(weights.min().item() >= 0 && std::isfinite(totals.max().item()))) {
     fail("multinomial: weights must be finite and not negative, and so must their sum");
   }
   const int64_t needed = options.replacement ? 1 : count;
@@ -205,9 +207,7 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
   }
   Array drawn(shape, DType::i64, w.array().backend());
   if (drawn.count() > 0) {
-    const int64_t classes = w.size(-1);
-    const Tensor running = w.cumsum(-1);
-    const Tensor points = rand(shape, like(w, {})) * running.slice(-1, classes - 1, classes);
+    const Tensor points = rand(shape, like(w, {})) * totals;
     core::launch(drawn.backend(), &core::Backend::search,
                  backend::SearchCall{w.numel() / classes, classes, count, running.array().data<double>(),
                                      points.array().data<double>(), drawn.data<int64_t>()});

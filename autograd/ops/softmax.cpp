@@ -22,6 +22,8 @@ backend::Lines lines_in_memory(const Array& x, int axis) {
   return {x.count() / (length * inner), length, inner};
 }
 
+Array dense(const Array& x) { return x.is_dense() ? x : core::clone(x); }
+
 struct Along {
   SoftmaxOp op;
   int axis;
@@ -60,13 +62,25 @@ constexpr tape::Op kLogsumexp{"logsumexp", logsumexp_backward};
 Tensor normalise(const tape::Op& op, SoftmaxOp kind, const Tensor& x, Axis axis) {
   const DType dtype = tape::common_float(op.name, {&x});
   const int along = core::resolve_axis(op.name, axis, x.shape());
-  const Array source = x.array().is_dense() ? x.array() : core::clone(x.array());
+  const Array source = dense(x.array());
   Array result = Array::like(source, dtype);
   if (result.count() > 0) {
     core::launch(result.backend(), &core::Backend::softmax,
                  SoftmaxCall{kind, dtype, lines_in_memory(source, along), source.data(), nullptr, result.data()});
   }
   return tape::record(op, std::move(result), {&x}, {.result = true}, Along{kind, along});
+}
+
+/// Keeps the axis, with one entry.
+Array logsumexp_of_lines(const Array& x, int axis) {
+  const Axes order = x.memory_order();
+  Shape in_memory;
+  for (const int64_t k : order) in_memory.push_back(k == axis ? 1 : x.shape()[k]);
+  const Array result(in_memory, x.dtype(), x.backend());
+  core::launch(
+      x.backend(), &core::Backend::softmax,
+      SoftmaxCall{SoftmaxOp::logsumexp, x.dtype(), lines_in_memory(x, axis), x.data(), nullptr, result.data()});
+  return core::contiguous(result.permuted(core::inverse_order(order)));
 }
 
 }  // namespace
@@ -78,15 +92,10 @@ Tensor log_softmax(const Tensor& x, Axis axis, DType dtype) { return log_softmax
 Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdim) {
   const core::AxisSet set = core::resolve_axes("logsumexp", axes, x.shape());
   const tape::MergedAxes lines(x.shape(), set);
-  const Tensor merged = contiguous(lines.merge(tape::as_float(x)));
-  Array result(core::reduced_shape(x.shape(), set, keepdim), merged.dtype(), merged.array().backend());
-  if (merged.numel() == 0) {
-    core::fill(result, -HUGE_VAL);
-  } else {
-    core::launch(result.backend(), &core::Backend::softmax,
-                 SoftmaxCall{SoftmaxOp::logsumexp, merged.dtype(), core::lines_of(merged.shape(), lines.axis()),
-                             merged.array().data(), nullptr, result.data()});
-  }
+  const Tensor merged = lines.merge(tape::as_float(x));
+  const Shape shape = core::reduced_shape(x.shape(), set, keepdim);
+  Array result = merged.numel() == 0 ? core::full(shape, -HUGE_VAL, merged.dtype(), merged.array().backend())
+                                     : core::reshaped(logsumexp_of_lines(dense(merged.array()), lines.axis()), shape);
   return tape::record(kLogsumexp, std::move(result), {&merged}, {.inputs = tape::input_bit(0)}, lines.axis());
 }
 

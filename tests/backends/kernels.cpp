@@ -89,9 +89,33 @@ TEST_CASE("narrow columns and short rows reduce as their transposes do") {
       CHECK(equal(x.min(1), turned.min(2)));
       CHECK(close(x.norm(1), turned.norm(2)));
       CHECK(equal(x.argmax(2), turned.argmax(1)));
+      CHECK(equal(x.argmin(1), turned.argmin(2)));
     }
   }
   CHECK(equal(arange(300001, here()).sum(), int64_t{300001} * 150000));
+}
+
+TEST_CASE("argmax gives the first tie or the first NaN, in narrow columns and in short rows") {
+  for (const Shape& shape : {Shape{203, 2}, Shape{203, 7}, Shape{24, 301}, Shape{5, 301}}) {
+    INFO(shape);
+    const Tensor place = arange(shape[0], here()).unsqueeze(1),
+                 first = (arange(shape[1], here()) * 5 / shape[1]).to(DType::i64);
+    const Tensor ties = (place >= first).to(DType::f32), nans = where(place >= first, NAN, ties + 9);
+    for (const Tensor& x : {ties, nans}) {
+      CHECK(equal(x.argmax(0), first));
+      CHECK(equal(x.transpose(0, 1).clone().argmax(1), first));
+    }
+  }
+}
+
+TEST_CASE("logsumexp reads its input in any order of axes") {
+  const Tensor block = randn({5, 37, 3}, here(DType::f64));
+  for (const Axes& order : {Axes{0, 2, 1}, Axes{1, 2, 0}, Axes{2, 0, 1}, Axes{2, 1, 0}}) {
+    const Tensor x = block.permute(order);
+    for (const Axes& axes : {Axes{0}, Axes{1}, Axes{2}, Axes{0, 2}}) {
+      CHECK(close(logsumexp(x, axes), log(exp(x).sum(axes))));
+    }
+  }
 }
 
 TEST_CASE("triangles of wide and tall matrices end at every diagonal") {
@@ -136,6 +160,17 @@ TEST_CASE("a bad index is found in any thread's share" * doctest::skip(device().
     const Tensor index = zeros({200'000}, {DType::i64});
     index[place].fill_(3);
     CHECK_ERROR(gather(ones({3}), 0, index), std::to_string(place));
+  }
+}
+
+TEST_CASE("narrow copies and broadcasts keep every bit, and stay inside their rows") {
+  for (const int64_t width : {2, 3, 7, 8, 19}) {
+    // As doubles, these integers would be signalling NaNs.
+    const Tensor column = arange(50, here()).unsqueeze(1) + int64_t{0x7ff0000000000001};
+    Tensor wide = zeros({50, width + 1}, here(DType::i64));
+    wide.slice(1, 0, width).copy_(column);
+    CHECK((wide.slice(1, 0, width).clone() == column).all().item() == 1);
+    CHECK(wide.slice(1, width, width + 1).any().item() == 0);
   }
 }
 

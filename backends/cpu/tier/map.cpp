@@ -44,25 +44,36 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
   }
 }
 
-/// Only moves bits, so T is any float of the elements' size.
+/// Copies into dense rows by whole vectors, if the source allows it. T is any float of the elements' size.
 template <class T>
-void transpose_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) {
-  for_vectors<T>(columns, [&](int64_t c, int64_t width) REEL_LAMBDA {
-    for_vectors<T>(rows, [&](int64_t r, int64_t height) REEL_LAMBDA {
-      transpose_block(static_cast<const T*>(from.data) + c * from.column_stride + r, from.column_stride, width, height,
-                      static_cast<T*>(to.data) + r * to.row_stride + c, to.row_stride, width);
+bool move_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) {
+  using V = Vec<T>;
+  const T* const in = static_cast<const T*>(from.data);
+  T* const out = static_cast<T*>(to.data);
+  const int64_t in_row = from.row_stride, in_step = from.column_stride, out_row = to.row_stride;
+  if (in_step > 1) {
+    if (in_row != 1 || smaller(rows, columns) <= 2) return false;
+    transpose(in, in_step, columns, rows, out, out_row);
+    return true;
+  }
+  if (columns < V::kShortestRun) return false;
+  for (int64_t r = 0; r < rows; ++r) {
+    const V repeated = V::repeat(in + r * in_row);
+    for_vectors<T>(columns, [&](int64_t c, int64_t lanes) REEL_LAMBDA {
+      (in_step == 0 ? repeated : V::load(in + r * in_row + c, lanes)).store(out + r * out_row + c, lanes);
     });
-  });
+  }
+  return true;
 }
 
 void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) {
-  if (to.dtype == from.dtype && size_of(to.dtype) > 1 && to.column_stride == 1 && from.row_stride == 1 &&
-      from.column_stride > 1 && smaller(rows, columns) > 2) {
-    return (size_of(to.dtype) == 4 ? transpose_tile<float> : transpose_tile<double>)(to, from, rows, columns);
-  }
   if (to.is_one_row(columns) && from.is_one_row(columns)) {
     columns *= rows;
     rows = 1;
+  }
+  if (to.dtype == from.dtype && size_of(to.dtype) > 1 && to.column_stride == 1 &&
+      (size_of(to.dtype) == 4 ? move_tile<float> : move_tile<double>)(to, from, rows, columns)) {
+    return;
   }
   if (columns < 8 && rows > columns) {  // The longer side makes the inner loop.
     return convert_tile(to.transposed(), from.transposed(), columns, rows);

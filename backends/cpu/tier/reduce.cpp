@@ -11,7 +11,23 @@ namespace {
 /// How many neighbouring lines are reduced together when they lie across memory.
 constexpr int64_t kColumns = 512;
 
-/// Calls `row(x, position)` for each line when lines are adjacent, else `columns(x, position, count)` for blocks.
+/// Rows up to this long would leave most of a vector idle, or spend their time in combining its lanes.
+constexpr int64_t kShortRow = 24;
+
+/// Turns blocks of short rows into columns, for `for_lines`.
+template <class T, class Columns>
+REEL_INLINE void transpose_rows(const T* x, int64_t length, int64_t begin, int64_t end, Columns columns) {
+  constexpr int64_t kRows = 128;
+  alignas(64) T block[kShortRow * kRows];
+  for (int64_t position = begin; position < end; position += kRows) {
+    const int64_t count = smaller(kRows, end - position);
+    transpose(x + position * length, length, count, length, block, kRows);
+    columns(block, kRows, position, count);
+  }
+}
+
+/// Calls `row(x, position)` for each line whose elements are adjacent, or `columns(x, stride, position, count)` for
+/// blocks of neighbouring lines.
 template <class T, class Row, class Columns>
 REEL_INLINE void for_lines(const ReduceCall& call, Row row, Columns columns) {
   const int64_t outer = call.lines.outer, length = call.lines.length, inner = call.lines.inner;
@@ -19,13 +35,16 @@ REEL_INLINE void for_lines(const ReduceCall& call, Row row, Columns columns) {
   const int parts = parts_for(outer * (length + 16) * inner, outer * ceil_div(inner, 64));
   if (inner == 1) {
     return parallel_for(outer, parts, [&](int64_t begin, int64_t end, int /*part*/) {
+      if constexpr (std::is_floating_point_v<T>) {
+        if (length <= kShortRow && end - begin >= 8) return transpose_rows(x, length, begin, end, columns);
+      }
       for (int64_t o = begin; o < end; ++o) row(x + o * length, o);
     });
   }
   parallel_for(outer * inner, parts, [&](int64_t begin, int64_t end, int /*part*/) {
     for (int64_t position = begin, o = begin / inner; position < end;) {
       const int64_t left = position - o * inner, count = smaller(smaller(kColumns, inner - left), end - position);
-      columns(x + o * length * inner + left, position, count);
+      columns(x + o * length * inner + left, inner, position, count);
       position += count;
       if (left + count == inner) ++o;
     }
@@ -140,11 +159,10 @@ struct FloatReduction {
     for_lines<T>(
         call,
         [&](const T* x, int64_t position) { out[position] = static_cast<T>(finish(row(x, length), call).first()); },
-        [&](const T* x, int64_t position, int64_t count) {
+        [&](const T* x, int64_t stride, int64_t position, int64_t count) {
           V totals[kColumns / kWidth];
-          count == inner && 2 * count <= kWidth&& length* count >= 8 * kWidth
-              ? narrow_columns(x, length, count, totals)
-              : columns(x, length, inner, count, totals);
+          const bool narrow = count == stride && count <= kWidth / 2 && length >= ceil_div(8 * kWidth, count);
+          narrow ? narrow_columns(x, length, count, totals) : columns(x, length, stride, count, totals);
           for_vectors<A>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
             const V result = finish(totals[i / kWidth], call);
             if constexpr (std::is_same_v<A, T>) {
@@ -156,6 +174,11 @@ struct FloatReduction {
         });
   }
 };
+
+/// Narrow rows that follow each other are taken several at a time, so that they fill the vectors.
+REEL_INLINE int64_t rows_together(int64_t length, int64_t stride, int64_t count) {
+  return count == stride && count < 32 && length >= 16 ? smaller(length / 4, 128 / count) : 1;
+}
 
 template <class Fold, class T>
 struct IntegerReduction {
@@ -179,14 +202,12 @@ struct IntegerReduction {
     }
     for_lines<T>(
         call, [&](const T* x, int64_t position) { out[position] = row(x, length); },
-        [&](const T* x, int64_t position, int64_t count) {
-          // Narrow rows that follow each other are taken several at a time, so that they fill the vectors.
-          const int64_t together = count == inner && count < 32 && length >= 16 ? smaller(length / 4, 128 / count) : 1;
-          const int64_t width = together * count;
+        [&](const T* x, int64_t stride, int64_t position, int64_t count) {
+          const int64_t together = rows_together(length, stride, count), width = together * count;
           A totals[kColumns];
           for (int64_t i = 0; i < width; ++i) totals[i] = x[i];
           for (int64_t r = together; r < length; r += together) {
-            const T* next = x + r * inner;
+            const T* next = x + r * stride;
             const int64_t used = smaller(together, length - r) * count;
 #pragma omp simd
             for (int64_t i = 0; i < used; ++i) totals[i] = combine(totals[i], next[i]);
@@ -230,21 +251,30 @@ int64_t best_of_row(const T* x, int64_t length) {
 
 template <class Fold, class T>
 void find_best(const ReduceCall& call) {
-  const int64_t length = call.lines.length, inner = call.lines.inner;
+  const int64_t length = call.lines.length;
   auto* out = static_cast<int64_t*>(call.out);
   for_lines<T>(
       call, [&](const T* x, int64_t position) { out[position] = best_of_row<Fold>(x, length); },
-      [&](const T* x, int64_t position, int64_t count) {
+      [&](const T* x, int64_t stride, int64_t position, int64_t count) {
+        const int64_t together = rows_together(length, stride, count), width = together * count;
         T best[kColumns];
         int64_t place[kColumns];
-        for (int64_t i = 0; i < count; ++i) best[i] = x[i], place[i] = 0;
-        for (int64_t r = 1; r < length; ++r) {
+        for (int64_t i = 0; i < width; ++i) best[i] = x[i], place[i] = 0;
+        for (int64_t r = together; r < length; r += together) {
+          const int64_t used = smaller(together, length - r) * count;
 #pragma omp simd
-          for (int64_t i = 0; i < count; ++i) {
-            const T value = x[r * inner + i];
+          for (int64_t i = 0; i < used; ++i) {
+            const T value = x[r * stride + i];
             const bool better = Fold::beats(value, best[i]);
             best[i] = better ? value : best[i];
             place[i] = better ? r : place[i];
+          }
+        }
+        for (int64_t r = 1; r < together; ++r) {
+          for (int64_t i = 0, other = r * count; i < count; ++i, ++other) {
+            const int64_t at = place[other] + r;
+            const bool wins = at < place[i] ? !Fold::beats(best[i], best[other]) : Fold::beats(best[other], best[i]);
+            if (wins) best[i] = best[other], place[i] = at;
           }
         }
         for (int64_t i = 0; i < count; ++i) out[position + i] = place[i];

@@ -38,6 +38,11 @@ struct Vec {
   using Register = decltype(Batch::data);
   static constexpr int kWidth = Batch::size;
   static constexpr double kSmallestNormal = sizeof(T) == 4 ? FLT_MIN : DBL_MIN;
+#ifdef __AVX512F__
+  static constexpr int kShortestRun = 3;  ///< That is quicker to move as a vector than one by one.
+#else
+  static constexpr int kShortestRun = kWidth;
+#endif
   Register lanes;
 
   Vec() = default;
@@ -48,6 +53,12 @@ struct Vec {
   REEL_INLINE T first() const { return lanes[0]; }
 
   static REEL_INLINE Vec load(const T* p) { return Batch::load_unaligned(p); }
+  /// The bits of one element in every lane.
+  static REEL_INLINE Vec repeat(const T* p) {
+    T value;
+    __builtin_memcpy(&value, p, sizeof value);
+    return Batch(value);
+  }
   REEL_INLINE void store(T* p) const { batch().store_unaligned(p); }
 
   /// Stores to an aligned place past the caches, without reading it first. See `finish_streaming`.
@@ -302,6 +313,17 @@ REEL_INLINE void transpose_block(const T* from, int64_t from_stride, int64_t row
   for (int c = 0; c < V::kWidth; ++c) {
     if (c < columns) block[c].store(to + c * to_stride, written);
   }
+}
+
+/// The same for a matrix of any size.
+template <class T>
+void transpose(const T* from, int64_t from_stride, int64_t rows, int64_t columns, T* to, int64_t to_stride) {
+  for_vectors<T>(rows, [&](int64_t r, int64_t height) REEL_LAMBDA {
+    for_vectors<T>(columns, [&](int64_t c, int64_t width) REEL_LAMBDA {
+      transpose_block(from + r * from_stride + c, from_stride, height, width, to + c * to_stride + r, to_stride,
+                      height);
+    });
+  });
 }
 
 }  // namespace reel::cpu::REEL_TIER

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "../../backends/formulas.hpp"
 #include "../record.hpp"
 #include "creation.hpp"
 #include "elementwise.hpp"
@@ -36,21 +37,42 @@ void pad_backward(Backward& pass) {
 
 constexpr tape::Op kPad{"pad", pad_backward};
 
-/// Zeroes what lies on one side of a diagonal of the last two axes.
-Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool lower) {
-  if (x.ndim() < 2) fail("{}: expected at least two axes, got shape {}", op, x.shape());
-  const int64_t rows = x.size(-2), columns = x.size(-1);
+/// Keeps one side of a diagonal of the last two axes, and zeroes the other.
+Array triangle(const char* op, const Tensor& tensor, int64_t diagonal, bool lower) {
+  const Array& x = tensor.array();
+  if (x.rank() < 2) fail("{}: expected at least two axes, got shape {}", op, x.shape());
+  const int down = x.rank() - 2, across = x.rank() - 1;
+  const int64_t rows = x.shape()[down], columns = x.shape()[across];
+  Array result(x.shape(), x.dtype(), x.backend());
+  if (result.count() == 0) return result;
+  const auto write = [&](int64_t top, int64_t bottom, int64_t left, int64_t right, const auto& how) {
+    const auto block = [&](const Array& a) {
+      return a.sliced(down, top, bottom - top).sliced(across, left, right - left);
+    };
+    if (top < bottom && left < right) how(block(result), block(x));
+  };
+  const auto below = [&](const Array& to, const Array& from) { lower ? core::copy_into(to, from) : core::fill(to, 0); };
+  const auto above = [&](const Array& to, const Array& from) { lower ? core::fill(to, 0) : core::copy_into(to, from); };
+
+  // Only the square that the diagonal crosses needs a mask.
   diagonal = std::clamp(diagonal, -rows, columns);
-  // Only a block at the diagonal needs a mask. The columns on one side of it are all zeros.
-  const int64_t first = lower ? 0 : std::max<int64_t>(diagonal, 0);
-  const int64_t last = lower ? std::min(rows + diagonal, columns) : columns;
-  if (2 * (last - first) < columns) {
-    return pad(triangle(op, slice(x, -1, first, last), diagonal - first, lower), {first, columns - last});
-  }
-  const TensorOptions options{rows + columns <= INT32_MAX ? DType::i32 : DType::i64, x.device()};
-  const Tensor column = arange(columns, options), edge = (arange(rows, options) + diagonal).unsqueeze(1);
-  return where(lower ? column <= edge : column >= edge, x, false);
+  const int64_t top = std::max<int64_t>(-diagonal, 0), left = std::max<int64_t>(diagonal, 0);
+  const int64_t side = std::min(rows - top, columns - left), bottom = top + side, right = left + side;
+  write(0, top, 0, columns, above);
+  write(top, rows, 0, left, below);
+  write(top, bottom, right, columns, above);
+  write(bottom, rows, left, columns, below);
+  write(top, bottom, left, right, [&](const Array& to, const Array& from) {
+    const Tensor column = arange(side, {DType::i32, tensor.device()}), row = column.unsqueeze(1);
+    const Tensor mask = lower ? column <= row : column >= row;
+    const core::MapInput inputs[] = {mask.array(), from, core::Number(0)};
+    core::map_into(to, formula::kernel_of<formula::Where>, x.dtype(), inputs);
+  });
+  return result;
 }
+
+constexpr tape::Op kTril{"tril", [](Backward& pass) { pass.give(0, tril(pass.grad(), pass.attributes<int64_t>())); }};
+constexpr tape::Op kTriu{"triu", [](Backward& pass) { pass.give(0, triu(pass.grad(), pass.attributes<int64_t>())); }};
 
 }  // namespace
 
@@ -122,7 +144,12 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, core::Number va
   return tape::record(kPad, std::move(result), {&kept}, {}, before);
 }
 
-Tensor tril(const Tensor& x, int64_t diagonal) { return triangle("tril", x, diagonal, true); }
-Tensor triu(const Tensor& x, int64_t diagonal) { return triangle("triu", x, diagonal, false); }
+Tensor tril(const Tensor& x, int64_t diagonal) {
+  return tape::record(kTril, triangle("tril", x, diagonal, true), {&x}, {}, diagonal);
+}
+
+Tensor triu(const Tensor& x, int64_t diagonal) {
+  return tape::record(kTriu, triangle("triu", x, diagonal, false), {&x}, {}, diagonal);
+}
 
 }  // namespace reel

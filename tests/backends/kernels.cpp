@@ -147,6 +147,19 @@ TEST_CASE("single precision functions are within a few roundings everywhere") {
   CHECK(equal(pow(2, arange(20, here(DType::f32))), pow(2, arange(20, {DType::f64}))));
 }
 
+TEST_CASE("powers of either zero are the C library's") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const double base : {0.0, -0.0}) {
+      for (const double exponent : {-HUGE_VAL, -3.0, -0.5, 0.0, 1.7, 3.0, HUGE_VAL}) {
+        const double got = pow(full({1}, base, here(dtype)), full({1}, exponent, here(dtype))).item();
+        CHECK(got == std::pow(base, exponent));
+        CHECK(std::signbit(got) == std::signbit(std::pow(base, exponent)));
+      }
+    }
+    CHECK(std::isnan(pow(zeros({1}, here(dtype)), full({1}, NAN, here(dtype))).item()));
+  }
+}
+
 TEST_CASE("exp of doubles is within a few roundings up to the ends of its range") {
   const Tensor x = linspace(-708.3, 709.78, 5001, here(DType::f64));
   const std::vector<double> given = x.to_vector<double>(), got = exp(x).to_vector<double>();
@@ -175,11 +188,11 @@ TEST_CASE("narrow copies and broadcasts keep every bit, and stay inside their ro
 }
 
 TEST_CASE("copies are right across their tiles") {
-  for (const Shape& shape : {Shape{2, 37, 150}, Shape{2, 3, 1100}, Shape{2, 1100, 3}}) {
+  for (const Shape& shape : {Shape{2, 37, 150}, Shape{2, 3, 1100}, Shape{2, 1100, 3}, Shape{1100, 2, 3}}) {
     for (const DType dtype : {DType::f32, DType::f64, DType::i32}) {
       const Tensor x = arange(shape.product(0, 3), here(dtype)).reshape(shape);
-      const Tensor expected = arange(2).reshape({2, 1, 1}) * shape.product(1, 3) + arange(shape[2]).unsqueeze(1) +
-                              arange(shape[1]) * shape[2];
+      const Tensor expected = arange(shape[0]).reshape({-1, 1, 1}) * shape.product(1, 3) +
+                              arange(shape[2]).unsqueeze(1) + arange(shape[1]) * shape[2];
       CHECK(equal(x.transpose(1, 2).clone(), expected));
       CHECK(equal(x.transpose(1, 2).clone() + x.transpose(1, 2), 2 * expected));
     }

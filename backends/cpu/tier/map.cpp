@@ -8,6 +8,7 @@ namespace reel::cpu::REEL_TIER {
 namespace {
 
 constexpr int64_t kTileElements = 1024;
+constexpr int64_t kSmallestTile = 20;  // Below it, setting a tile up costs more than a walk with longer strides.
 constexpr int kCopy = formula::kernel_of<formula::Copy>;
 
 struct Tile {
@@ -172,7 +173,22 @@ class Tiling {
   int64_t rows_, columns_, tile_rows_, tile_columns_, down_, across_, matrices_ = 1;
 };
 
+/// The same work, with the two axes before the last one exchanged.
+MapCall with_rows_from_next_axis(MapCall call) {
+  const auto exchange = [&](int64_t* values) {
+    const int64_t outer = values[call.rank - 3];
+    values[call.rank - 3] = values[call.rank - 2], values[call.rank - 2] = outer;
+  };
+  exchange(call.shape), exchange(call.out.strides);
+  for (int i = 0; i < call.inputs; ++i) exchange(call.in[i].strides);
+  return call;
+}
+
 [[gnu::noinline]] Status run_tiled(const MapCall& call) {
+  const int64_t* end = call.shape + call.rank;
+  if (call.rank > 2 && end[-1] * end[-2] < kSmallestTile && end[-3] > end[-2]) {
+    return run_tiled(with_rows_from_next_axis(call));
+  }
   const Tiling tiling(call);
   const int parts = parts_for(tiling.elements() * (1 + row_kernels.cost[call.kernel]), tiling.tiles());
   parallel_for(tiling.tiles(), parts, [&](int64_t begin, int64_t end, int /*part*/) { tiling.run(begin, end); });

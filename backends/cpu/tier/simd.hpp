@@ -204,8 +204,8 @@ struct Vec {
   friend REEL_INLINE Vec tanh(Vec x) { return xsimd::tanh(x.batch()); }
   /// It is 1 long before 8, and xsimd's gives NaN for huge doubles.
   friend REEL_INLINE Vec erf(Vec x) { return xsimd::erf(select(x > 8, 8, select(x < -8, -8, x)).batch()); }
-  /// xsimd's own loses digits, and gives 0 for pow(0, 0) and pow(0, -1). Ordinary floats go through doubles, and all
-  /// else through the C library.
+  /// xsimd's own loses digits, and gives 0 for pow(0, 0) and pow(0, -1). Ordinary floats go through doubles. Powers of
+  /// +0, which ReLU and idle lanes make common, are known. All else goes through the C library.
   friend REEL_INLINE Vec pow(Vec a, Vec b) {
     Vec result = 1, left = select(a == 1, Vec(0), Vec(1));
     if (!any(left > 0)) return result;
@@ -215,6 +215,10 @@ struct Vec {
       result = select(ordinary, result, 1);
       left = select(ordinary, 0, left);
     }
+    if (!any(left > 0)) return result;
+    const Mask<T> of_zero = (a == 0) & (1 / a > 0) & (abs(b) >= 0);
+    result = select(of_zero, select(b > 0, 0, select(b < 0, Vec(HUGE_VAL), 1)), result);
+    left = select(of_zero, 0, left);
     return any(left > 0) ? select(left > 0, library_pow(a, b), result) : result;
   }
 

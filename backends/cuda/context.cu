@@ -26,6 +26,25 @@ template <class... Args>
   throw Status::device_error;
 }
 
+/// The current device is a context of the driver, which all copies of the runtime in a process share. Restoring it with
+/// cudaSetDevice would start a context on GPU 0 for a thread that had none.
+struct Driver {
+  int (*get_context)(void** context);
+  int (*set_context)(void* context);
+} driver;
+
+template <class Function>
+void find_in_driver(const char* name, Function*& function) {
+  if (function) return;
+  void** address = reinterpret_cast<void**>(&function);
+#if CUDART_VERSION >= 12050
+  check(cudaGetDriverEntryPointByVersion(name, address, 12000, cudaEnableDefault), name);
+#else
+  check(cudaGetDriverEntryPoint(name, address, cudaEnableDefault), name);
+#endif
+  if (!function) fail(name, "the driver lacks it");
+}
+
 /// Stands for all kernels, since they are compiled for the same GPUs.
 __global__ void probe() {}
 
@@ -56,16 +75,25 @@ void require_kernels(int index) {
 }
 
 Context* open(const OpenRequest& request) {
+  find_in_driver("cuCtxGetCurrent", driver.get_context);
+  find_in_driver("cuCtxSetCurrent", driver.set_context);
+  struct Restore {
+    void* previous = nullptr;
+    ~Restore() { driver.set_context(previous); }
+  } restore;
+  driver.get_context(&restore.previous);
   check(cudaSetDevice(request.index), "cudaSetDevice");
   require_kernels(request.index);
   auto made = std::make_unique<Context>();
+  driver.get_context(&made->driver_context);
   made->table = kernel_table();
   made->table.cuda_index = request.index;
   made->blas.tf32 = request.tf32;
   check(cudaStreamCreateWithFlags(&made->stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
   check(cudaMalloc(&made->state, sizeof(DeviceState)), "cudaMalloc");
   check(cudaMemsetAsync(made->state, 0, sizeof(DeviceState), made->stream), "cudaMemsetAsync");
-  check(cudaMallocHost(&made->fault_copy, sizeof(Fault)), "cudaMallocHost");
+  check(cudaMallocHost(&made->inbox.fault, sizeof(Fault)), "cudaMallocHost");
+  check(cudaMallocHost(&made->inbox.bytes, Inbox::kBytes), "cudaMallocHost");
   check(cudaMallocHost(&made->staging.slabs, Staging::kSlabs * Staging::kSlabBytes), "cudaMallocHost");
   for (cudaEvent_t& event : made->staging.drained) {
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
@@ -80,6 +108,7 @@ void fail(const char* call, const char* reason) { fail_with("%s: %s", call, reas
 void check(cudaError_t error, const char* call) {
   if (error == cudaSuccess) return;
   (void)cudaGetLastError();  // Else CUB would take it for its own.
+  if (error == cudaErrorMemoryAllocation) throw Status::out_of_memory;
   fail(call, cudaGetErrorString(error));
 }
 
@@ -90,27 +119,22 @@ cudaStream_t stream() { return context().stream; }
 Fault* fault_record() { return &context().state->fault; }
 unsigned* finished_blocks() { return &context().state->finished_blocks; }
 
-void select_device() {
-  // The program's own CUDA code may have picked another since the last call.
-  int current = 0;
-  check(cudaGetDevice(&current), "cudaGetDevice");
-  thread_local bool has_context = false;
-  if (current != active || !has_context) check(cudaSetDevice(active), "cudaSetDevice");
-  has_context = true;
+DeviceGuard::DeviceGuard() {
+  void* const wanted = context().driver_context;
+  driver.get_context(&previous_);
+  switched_ = previous_ != wanted;
+  if (switched_ && driver.set_context(wanted) != 0) fail("cuCtxSetCurrent", "the GPU's context is gone");
+}
+
+DeviceGuard::~DeviceGuard() {
+  if (switched_) driver.set_context(previous_);
 }
 
 IndexCheck::IndexCheck(const char* op, int64_t limit)
     : fault_(fault_record()), call_(++checked_calls), op_(op), limit_(limit) {}
 
-void synchronize() {
-  Context& gpu = context();
-  const std::lock_guard lock(gpu.fault_mutex);
-  check(cudaMemcpyAsync(gpu.fault_copy, fault_record(), sizeof(Fault), cudaMemcpyDeviceToHost, gpu.stream),
-        "synchronize");
-  check(cudaStreamSynchronize(gpu.stream), "synchronize");
-  if (gpu.fault_copy->call == 0) return;
-  fill_with_zeros(fault_record(), sizeof(Fault));
-  failure = gpu.fault_copy->failure();
+void fail_with_bad_index(const Failure& details) {
+  failure = details;
   throw Status::bad_index;
 }
 
@@ -122,8 +146,8 @@ extern "C" __attribute__((visibility("default"))) const Backend* reel_cuda_open_
     require_device(request.index);
     if (!contexts[request.index]) contexts[request.index] = open(request);
     return &contexts[request.index]->table;
-  } catch (Status) {
-    *problem = message;
+  } catch (Status status) {
+    *problem = status == Status::out_of_memory ? "out of memory" : message;
   } catch (const std::bad_alloc&) {
     *problem = "out of memory";
   }

@@ -30,6 +30,14 @@ struct Staging {
   int64_t used = 0;
 };
 
+/// Pinned memory for what the host waits for.
+struct Inbox {
+  static constexpr int64_t kBytes = 64 << 10;
+  std::mutex mutex;
+  Fault* fault = nullptr;
+  char* bytes = nullptr;
+};
+
 struct Blas {
   std::mutex mutex;  ///< The kernels of two products must not interleave, as they share a workspace.
   cublasContext* handle = nullptr;
@@ -43,10 +51,10 @@ struct DeviceState {
 
 struct Context {
   Backend table{};
+  void* driver_context = nullptr;
   cudaStream_t stream = nullptr;
   DeviceState* state = nullptr;  ///< In device memory.
-  std::mutex fault_mutex;
-  Fault* fault_copy = nullptr;  ///< In pinned memory.
+  Inbox inbox;
   BlockCache cache;
   Staging staging;
   Blas blas;
@@ -57,9 +65,9 @@ Context& context();
 
 void activate(int index);
 const Failure& last_failure();
+[[noreturn]] void fail_with_bad_index(const Failure& details);
 void synchronize();
 void download(void* host, const void* device, int64_t bytes);
-void empty_cache();
 
 /// The entries, for no GPU in particular.
 Backend kernel_table();

@@ -12,10 +12,12 @@ namespace {
 /// What cuBLAS recommends for Hopper. With a workspace of ours it allocates nothing during a step.
 constexpr int64_t kWorkspaceBytes = 32 << 20;
 
+bool lacked_memory(cublasStatus_t status) { return status == CUBLAS_STATUS_ALLOC_FAILED; }
+
 void check_blas(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   (void)cudaGetLastError();
-  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw Status::out_of_memory;
+  if (lacked_memory(status)) throw Status::out_of_memory;
   fail(call, cublasGetStatusString(status));
 }
 
@@ -78,18 +80,23 @@ void gemm(const Gemm& call) {
 
   // The transpose of the result is that of b times that of a.
   const Transposed a(call.a, call.k), b(call.b, call.n);
-  if (call.batches == 1) {
-    check_blas(cublasGemmEx_64(blas.handle, b.operation, a.operation, call.n, call.m, call.k, alpha, call.b.data, type,
-                               b.leading, call.a.data, type, a.leading, beta, call.out, type, call.out_row_stride,
-                               compute, CUBLAS_GEMM_DEFAULT),
-               "cublasGemmEx");
-  } else {
-    check_blas(cublasGemmStridedBatchedEx_64(blas.handle, b.operation, a.operation, call.n, call.m, call.k, alpha,
-                                             call.b.data, type, b.leading, call.b.batch_stride, call.a.data, type,
-                                             a.leading, call.a.batch_stride, beta, call.out, type, call.out_row_stride,
-                                             call.out_batch_stride, call.batches, compute, CUBLAS_GEMM_DEFAULT),
-               "cublasGemmStridedBatchedEx");
+  const auto multiply = [&] {
+    if (call.batches == 1) {
+      return cublasGemmEx_64(blas.handle, b.operation, a.operation, call.n, call.m, call.k, alpha, call.b.data, type,
+                             b.leading, call.a.data, type, a.leading, beta, call.out, type, call.out_row_stride,
+                             compute, CUBLAS_GEMM_DEFAULT);
+    }
+    return cublasGemmStridedBatchedEx_64(blas.handle, b.operation, a.operation, call.n, call.m, call.k, alpha,
+                                         call.b.data, type, b.leading, call.b.batch_stride, call.a.data, type,
+                                         a.leading, call.a.batch_stride, beta, call.out, type, call.out_row_stride,
+                                         call.out_batch_stride, call.batches, compute, CUBLAS_GEMM_DEFAULT);
+  };
+  cublasStatus_t status = multiply();
+  if (lacked_memory(status)) {
+    empty_cache();
+    status = multiply();
   }
+  check_blas(status, "cublasGemm");
 }
 
 void matmul(const MatmulCall& call) {

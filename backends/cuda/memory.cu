@@ -34,16 +34,10 @@ bool take_cached(int64_t size, void** data) {
   return true;
 }
 
-bool take_new(int64_t size, void** data) {
-  void* block = nullptr;
-  const cudaError_t error = cudaMalloc(&block, size);
-  if (error == cudaErrorMemoryAllocation) {
-    (void)cudaGetLastError();
-    return false;
-  }
-  check(error, "cudaMalloc");
-  *data = block;
-  return true;
+/// One kernel both reads and clears the record, so that no other thread's kernel can report between the two.
+__global__ void take_fault(Fault* record, Fault* on_host) {
+  *on_host = *record;
+  *record = {};
 }
 
 }  // namespace
@@ -51,9 +45,10 @@ bool take_new(int64_t size, void** data) {
 void allocate(int64_t bytes, void** data) {
   if (!caches()) empty_cache();
   const int64_t size = block_size(bytes);
-  if (take_cached(size, data) || take_new(size, data)) return;
-  empty_cache();
-  if (!take_new(size, data)) throw Status::out_of_memory;
+  if (take_cached(size, data)) return;
+  void* block = nullptr;
+  check_with_retry([&] { return cudaMalloc(&block, size); }, "cudaMalloc");
+  *data = block;
 }
 
 // It makes no CUDA call: it could report no failure, and may run after the runtime has shut down.
@@ -96,9 +91,20 @@ void upload(void* device, const void* host, int64_t bytes) {
 }
 
 void download(void* host, const void* device, int64_t bytes) {
-  check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream()), "download");
-  synchronize();
+  Inbox& inbox = context().inbox;
+  const std::lock_guard lock(inbox.mutex);
+  // A copy to ordinary memory waits for the stream by itself, so a short one goes through pinned memory.
+  const bool staged = bytes <= Inbox::kBytes;
+  launch(take_fault, {1, 1}, fault_record(), inbox.fault);
+  if (bytes > 0) {
+    check(cudaMemcpyAsync(staged ? inbox.bytes : host, device, bytes, cudaMemcpyDeviceToHost, stream()), "download");
+  }
+  check(cudaStreamSynchronize(stream()), "synchronize");
+  if (inbox.fault->call != 0) fail_with_bad_index(inbox.fault->failure());
+  if (staged && bytes > 0) std::memcpy(host, inbox.bytes, bytes);
 }
+
+void synchronize() { download(nullptr, nullptr, 0); }
 
 void fill_with_zeros(void* device, int64_t bytes) {
   check(cudaMemsetAsync(device, 0, bytes, stream()), "cudaMemsetAsync");

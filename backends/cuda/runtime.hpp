@@ -28,18 +28,47 @@ REEL_INLINE constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a :
 
 /// Throws Status::device_error, with a message that names the `call`.
 [[noreturn]] void fail(const char* call, const char* reason);
+/// Throws Status::out_of_memory, or fails, unless `error` is cudaSuccess.
 void check(cudaError_t error, const char* call);
 
-/// Makes the GPU that the calling thread has activated the runtime's current one.
-void select_device();
-/// The one stream of that GPU. All work goes on it, so memory may be reused as soon as its last use is queued.
+/// Returns the cached blocks to the driver.
+void empty_cache();
+
+/// Makes a `call` that may need device memory of its own, as the first launch of a kernel does for its code. If there
+/// is none, it frees the cache and tries once more.
+template <class Call>
+void check_with_retry(Call call, const char* name) {
+  cudaError_t error = call();
+  if (error == cudaErrorMemoryAllocation) {
+    (void)cudaGetLastError();
+    empty_cache();
+    error = call();
+  }
+  check(error, name);
+}
+
+/// While it lives, CUDA calls of this thread go to the GPU that the thread has activated. The program's own choice of
+/// device, or its lack of one, comes back afterwards.
+class DeviceGuard {
+ public:
+  DeviceGuard();
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+  ~DeviceGuard();
+
+ private:
+  void* previous_ = nullptr;  ///< The driver's context.
+  bool switched_ = false;
+};
+
+/// The one stream of the activated GPU. All work goes on it, so memory may be reused as soon as its last use is queued.
 cudaStream_t stream();
 
 /// `function`, which returns nothing and may throw, as an entry of the kernel table.
 template <auto function, class... Args>
 Status entry(Args... args) noexcept {
   try {
-    select_device();
+    const DeviceGuard guard;
     function(args...);
     return Status::ok;
   } catch (Status status) {
@@ -92,14 +121,16 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, const Args&... args
   if (grid.blocks > INT32_MAX) fail("launch", "the tensor needs more blocks than a grid has");
   // Past 48 KiB, static variables included, a kernel must ask.
   if (grid.shared_bytes > 40 << 10) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes), "launch");
+    check_with_retry(
+        [&] { return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes); },
+        "launch");
   }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(grid.blocks), grid.layers);
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = stream();
-  check(cudaLaunchKernelEx(&config, kernel, args...), "launch");
+  check_with_retry([&] { return cudaLaunchKernelEx(&config, kernel, args...); }, "launch");
 }
 
 /// with_float for host code: nvcc does not let that one, which kernels can call too, take a host lambda.

@@ -14,10 +14,15 @@ void Pairs::sort(uint64_t largest) {
   cub::DoubleBuffer<int64_t> item_halves(items_.data(), items_.data() + count_);
   key_halves.selector = item_halves.selector = half_;
   std::size_t bytes = 0;
-  check(cub::DeviceRadixSort::SortPairs(nullptr, bytes, key_halves, item_halves, count_, 0, bits, stream()), "sort");
-  const Scratch<char> space(static_cast<int64_t>(bytes));
-  check(cub::DeviceRadixSort::SortPairs(space.data(), bytes, key_halves, item_halves, count_, 0, bits, stream()),
+  const auto sort_in = [&](void* space) {
+    check_with_retry(
+        [&] {
+          return cub::DeviceRadixSort::SortPairs(space, bytes, key_halves, item_halves, count_, 0, bits, stream());
+        },
         "sort");
+  };
+  sort_in(nullptr);  // Only sets `bytes`.
+  sort_in(Scratch<char>(static_cast<int64_t>(bytes)).data());
   half_ = key_halves.selector;
 }
 

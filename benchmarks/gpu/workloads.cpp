@@ -1,5 +1,5 @@
 // reel's side of compare.py, which has the same workloads for PyTorch.
-// Usage: bench_gpu cuda|cpu SECONDS NAME...   It prints each name, and the microseconds of one step.
+// Usage: bench_gpu cuda|cpu SECONDS NAME   It prints the microseconds of one step.
 
 #include <algorithm>
 #include <chrono>
@@ -83,6 +83,13 @@ Step rnn() {
   return training<optim::Adam>(net, [] { return tokens({32, 16}); }, loss);
 }
 
+Step lstm(int64_t width, int64_t steps, int64_t batch) {
+  const auto net = std::make_shared<nn::LSTM>(width / 2, width, nn::Layout::batch_first);
+  return training<optim::Adam>(
+      net, [=] { return Tensors{normal({batch, steps, width / 2}), normal({batch, steps, width})}; },
+      [=](const Tensor& x, const Tensor& y) { return nn::mse_loss(net->forward(x).output, y); });
+}
+
 Step transformer() {
   const auto net = std::make_shared<gpt::Model>(gpt::Size{.vocabulary = 65});
   return training<optim::AdamW>(
@@ -100,23 +107,54 @@ Step scalar_chain() {
   };
 }
 
-/// Forward and backward of the op `name`, on an input of this shape.
+/// Forward and backward of `op`, for a fixed upstream gradient.
+Step both_passes(const Tensors& leaves, const std::function<Tensor()>& op) {
+  for (const Tensor& leaf : leaves) leaf.set_requires_grad(true);
+  return [=, upstream = randn_like(op().detach())] {
+    for (const Tensor& leaf : leaves) leaf.zero_grad();
+    op().backward(upstream);
+  };
+}
+
+/// Images have their channels last in memory, as a convolution leaves them.
+Step image_op(const std::string& name, const Shape& shape) {
+  const int64_t channels = shape[1];
+  const Tensor x = normal({shape[0], shape[2], shape[3], channels}).permute({0, 3, 1, 2}).detach();
+  if (name == "max_pool") return both_passes({x}, [=] { return nn::max_pool2d(x, 3, {.stride = 2, .padding = 1}); });
+  const Tensor bias = normal({channels});
+  if (name == "batch_norm") {
+    const Tensor scale = normal({channels});
+    return both_passes({x, scale, bias}, [=] { return nn::batch_norm(x, {}, {}, scale, bias, {.training = true}); });
+  }
+  const int64_t groups = name == "depthwise" ? channels : 1;
+  const Tensor weight = normal({channels, channels / groups, 3, 3});
+  return both_passes({x, weight, bias}, [=] { return nn::conv2d(x, weight, bias, {.padding = 1, .groups = groups}); });
+}
+
 Step single_op(const std::string& name, const Shape& shape) {
-  const Tensor x = normal(shape).set_requires_grad(true), labels = classes(shape.without(1), shape[1]);
-  const Tensor dense = uniform(shape), weight = uniform({shape[1]});
+  if (name == "conv" || name == "depthwise" || name == "max_pool" || name == "batch_norm") return image_op(name, shape);
+  const Tensor x = normal(shape);
+  if (name == "attention") {
+    const Tensor k = normal(shape), v = normal(shape);
+    return both_passes({x, k, v}, [=] { return nn::scaled_dot_product_attention(x, k, v, {.causal = true}); });
+  }
+  const Tensor labels = classes(shape.without(1), shape[1]), dense = uniform(shape), weight = uniform({shape[1]});
+  if (name == "layer_norm") return both_passes({x, weight}, [=] { return nn::layer_norm(x, weight); });
   const std::map<std::string, std::function<Tensor()>> ops{
       {"relu", [=] { return nn::relu(x); }},
       {"sigmoid", [=] { return nn::sigmoid(x); }},
+      {"where", [=] { return where(dense > 0.5, x, dense); }},
+      {"cast", [=] { return x.to(DType::f64); }},
+      {"transpose", [=] { return x.transpose(0, 1).clone(); }},
+      {"add_row", [=] { return x * 2 + weight; }},
+      {"dropout", [=] { return nn::dropout(x, 0.1, true); }},
       {"log_softmax", [=] { return log_softmax(x, 1); }},
       {"cross_entropy", [=] { return nn::cross_entropy(x, labels); }},
       {"dense_cross_entropy", [=] { return nn::cross_entropy(x, dense); }},
       {"nll_loss", [=] { return nn::nll_loss(x, labels, {.weight = weight, .axis = 1}); }},
       {"binary_loss", [=] { return nn::binary_cross_entropy_with_logits(x, dense, {.pos_weight = weight}); }},
   };
-  return [x, op = ops.at(name), upstream = normal(ops.at(name)().shape())] {
-    x.zero_grad();
-    op().backward(upstream);
-  };
+  return both_passes({x}, ops.at(name));
 }
 
 Step confusion() {
@@ -134,6 +172,8 @@ Step prepare(const std::string& name) {
   if (name == "mlp-wide") return mlp<optim::Adam>({784, 512, 512, 10}, 256);
   if (name == "cnn") return cnn();
   if (name == "rnn") return rnn();
+  if (name == "lstm") return lstm(64, 50, 16);
+  if (name == "lstm-wide") return lstm(512, 100, 64);
   if (name == "gpt") return transformer();
   if (name == "confusion_matrix") return confusion();
   std::istringstream words(name);
@@ -166,13 +206,10 @@ double measure(const Step& step, double seconds) {
 
 int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words.size() < 3) {
-    std::cerr << "usage: bench_gpu cuda|cpu SECONDS NAME...\n";
+  if (words.size() != 3) {
+    std::cerr << "usage: bench_gpu cuda|cpu SECONDS NAME\n";
     return 2;
   }
   device = words[0] == "cpu" ? Device::cpu() : Device::cuda();
-  for (std::size_t i = 2; i < words.size(); ++i) {
-    std::cout << words[i] << ' ' << 1e6 * measure(prepare(words[i]), std::stod(words[1])) << '\n';
-    empty_cache();
-  }
+  std::cout << 1e6 * measure(prepare(words[2]), std::stod(words[1])) << '\n';
 }

@@ -93,7 +93,7 @@ TEST_CASE("at a kink the gradient has least norm, and ties share it") {
   CHECK(equal(grad(prod(with_zeros, 1).sum(), {with_zeros})[0], {{6, 0, 0}, {0, 0, 0}}));
 }
 
-TEST_CASE("a chain of a million ops needs no deep stack" * doctest::skip(device().is_cuda())) {
+TEST_CASE("a chain of a million ops needs no deep stack" * doctest::skip(emulated())) {
   const Tensor x = leaf(1.);
   for (const bool runs_backward : {true, false}) {
     Tensor y = x;
@@ -103,7 +103,7 @@ TEST_CASE("a chain of a million ops needs no deep stack" * doctest::skip(device(
   CHECK(equal(x.grad(), 1));
 }
 
-TEST_CASE("a graph may span threads, and threads may share a leaf" * doctest::skip(device().is_cuda())) {
+TEST_CASE("a graph may span threads, and threads may share a leaf" * doctest::skip(emulated())) {
   const Tensor w = leaf(2.);
   Tensor y = w;
   for (int i = 0; i < 50; ++i) y = y + w;

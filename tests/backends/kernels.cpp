@@ -6,8 +6,7 @@ namespace test {
 namespace {
 
 TEST_CASE("long sums stay accurate along any axis") {
-  // Less on a GPU, since it may be emulated.
-  const int64_t count = int64_t{1} << (device().is_cuda() ? 20 : 25);
+  const int64_t count = int64_t{1} << (emulated() ? 20 : 25);
   CHECK(equal(ones({count}, here()).sum(), count));
   const Tensor tenths = full({count}, 0.1, here());
   const double total = 0.1F * static_cast<double>(count);
@@ -25,11 +24,8 @@ TEST_CASE("a long product of factors near 1 does not drift") {
 }
 
 TEST_CASE("the sum of 2^25 ones is exact") {
-  if (device().is_cuda()) {
-    CHECK(equal(ones({1 << 25}, here()).sum(), 33554432));
-  } else {
-    CHECK(equal(ones({1 << 25, 2}).sum(0), {33554432, 33554432}));
-  }
+  CHECK(equal(ones({1 << 25}, here()).sum(), 33554432));
+  if (!emulated()) CHECK(equal(ones({1 << 25, 2}, here()).sum(0), {33554432, 33554432}));
 }
 
 TEST_CASE("a value does not depend on its position") {
@@ -43,7 +39,7 @@ TEST_CASE("a value does not depend on its position") {
   CHECK(equal(f(x[5]), all[5]));
 }
 
-TEST_CASE("products are exact across their blocks, for every transposition" * doctest::skip(device().is_cuda())) {
+TEST_CASE("products are exact across their blocks, for every transposition" * doctest::skip(emulated())) {
   manual_seed(4);
   for (const Shape& sizes : {Shape{31, 530, 150}, Shape{70, 40, 1700}, Shape{101, 1100, 9}, Shape{1, 700, 90},
                              Shape{90, 700, 2}, Shape{300, 90, 1}, Shape{130, 130, 130}}) {
@@ -53,7 +49,8 @@ TEST_CASE("products are exact across their blocks, for every transposition" * do
       for (int turned = 0; turned < 4; ++turned) {
         INFO(sizes, " ", dtype, " ", turned);
         const auto operand = [&](const Tensor& x, bool by_columns) {
-          return by_columns ? x.to(dtype).transpose(0, 1).clone().transpose(0, 1) : x.to(dtype);
+          const Tensor cast = x.to(device()).to(dtype);
+          return by_columns ? cast.transpose(0, 1).clone().transpose(0, 1) : cast;
         };
         CHECK(equal(matmul(operand(a, turned % 2 == 1), operand(b, turned >= 2)), expected));
       }
@@ -128,10 +125,10 @@ TEST_CASE("triangles of wide and tall matrices end at every diagonal") {
   }
 }
 
-TEST_CASE("results too large for the cache arrive whole" * doctest::skip(device().is_cuda())) {
-  const Tensor x = arange((3 << 20) + 5, {DType::f32}), doubled = x + x;
+TEST_CASE("results too large for the cache arrive whole" * doctest::skip(emulated())) {
+  const Tensor x = arange((3 << 20) + 5, here(DType::f32)), doubled = x + x;
   CHECK(doubled.slice(0, 1, x.numel()).to(DType::i32).sum().item<int64_t>() == x.numel() * (x.numel() - 1));
-  CHECK(all(full(x.shape(), 3.0) == 3).item<bool>());
+  CHECK(all(full(x.shape(), 3.0, here()) == 3).item<bool>());
 }
 
 TEST_CASE("single precision functions are within a few roundings everywhere") {
@@ -139,7 +136,9 @@ TEST_CASE("single precision functions are within a few roundings everywhere") {
     const Tensor x = linspace(low, high, 20001, here());
     CHECK(close(f(x), f(x.to(DType::f64)), error, 1e-37));
   };
-  check([](auto& x) { return exp(x); }, -87, 88.7, 2e-7);
+  // The CUDA C++ Programming Guide allows expf 2 ulp, counted from the correctly rounded result.
+  const double exp_error = device().is_cuda() ? 2.5 * std::numeric_limits<float>::epsilon() : 2e-7;
+  check([](auto& x) { return exp(x); }, -87, 88.7, exp_error);
   check([](auto& x) { return pow(x, x / 2); }, 0, 45, 2e-7);
   check([](auto& x) { return pow(x, 5); }, -9, 9, 2e-7);
   check([](auto& x) { return nn::gelu(x); }, -3, 10, 1e-6);
@@ -168,11 +167,11 @@ TEST_CASE("exp of doubles is within a few roundings up to the ends of its range"
   CHECK(worst < 1e-15);
 }
 
-TEST_CASE("a bad index is found in any thread's share" * doctest::skip(device().is_cuda())) {
+TEST_CASE("a bad index is found in any thread's share" * doctest::skip(emulated())) {
   for (const int64_t place : {0, 199'999}) {
-    const Tensor index = zeros({200'000}, {DType::i64});
+    const Tensor index = zeros({200'000}, here(DType::i64));
     index[place].fill_(3);
-    CHECK_ERROR(gather(ones({3}), 0, index), std::to_string(place));
+    CHECK_ERROR(gather(ones({3}, here()), 0, index), std::to_string(place));
   }
 }
 

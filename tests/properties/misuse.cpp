@@ -55,7 +55,7 @@ TEST_CASE("every op survives spoiled tensors") {
     }
     for (std::size_t i = 0; i < good.size(); ++i) {
       for (const Spoil spoil : kSpoilers) {
-        if (device().is_cuda() && ++turn % 4 != 0) continue;  // It may be emulated, and slow.
+        if (emulated() && ++turn % 4 != 0) continue;
         ++(is_refused([&, &row = row] {
           Tensors inputs = good;
           inputs[i] = spoil(good[i]);
@@ -70,21 +70,21 @@ TEST_CASE("every op survives spoiled tensors") {
   CHECK(accepted > 100);
 }
 
-TEST_CASE("sizes, axes and counts survive extreme values" * doctest::skip(device().is_cuda())) {
+TEST_CASE("sizes, axes and counts survive extreme values" * doctest::skip(emulated())) {
   using Call = Tensor (*)(const Tensor& x, int64_t n);
 #define CALL(expression) []([[maybe_unused]] const Tensor& x, int64_t n) -> Tensor { return expression; }
   constexpr Call kCalls[] = {
-      CALL(zeros({n, n})),
+      CALL(zeros({n, n}, here())),
       CALL(eye(n)),
       CALL(eye(0, n)),
       CALL(arange(n)),
       CALL(arange(-1, n, n)),
       CALL(arange(n, 0.5, 1e18)),
-      CALL(linspace(0, 1, n)),
-      CALL(randn({n})),
-      CALL(randint(n, {2})),
+      CALL(linspace(0, 1, n, here())),
+      CALL(randn({n}, here())),
+      CALL(randint(n, {2}, here())),
       CALL(randint(n, 5, {2})),
-      CALL(randperm(n)),
+      CALL(randperm(n, here())),
       CALL(multinomial(x, n)),
       CALL(multinomial(x, n, true)),
       CALL(full({1}, n, {DType::i32})),
@@ -115,22 +115,22 @@ TEST_CASE("sizes, axes and counts survive extreme values" * doctest::skip(device
       CALL(stack({x, x}, n)),
       CALL(pow(x.to(DType::i64), n)),
       CALL(one_hot(x.to(DType::i64), n)),
-      CALL(index_select(x, 0, full({1}, n))),
+      CALL(index_select(x, 0, full({1}, n, here()))),
       CALL(nn::Linear(n, 3)(x)),
       CALL(nn::Linear(3, n)(x)),
       CALL(nn::cross_entropy(x, x, {.axis = n})),
       CALL(metrics::confusion_matrix(x, x, {n})),
-      CALL(metrics::confusion_matrix(full({1}, n), full({1}, n))),
+      CALL(metrics::confusion_matrix(full({1}, n, here()), full({1}, n, here()))),
       CALL(tensor(data::batches({x, x}, {.size = n}).size())),
       CALL(nn::Embedding(n, 2).weight),
       CALL(nn::LayerNorm(n)(x)),
       CALL(nn::Conv2d(1, 1, n).weight),
       CALL(nn::BatchNorm1d(n)(x)),
-      CALL(nn::conv2d(ones({1, 1, 3, 3}), ones({1, 1, 2, 2}), {}, {.stride = n})),
-      CALL(nn::conv2d(ones({1, 1, 3, 3}), ones({1, 1, 2, 2}), {}, {.padding = n})),
-      CALL(nn::conv2d(ones({1, 1, 3, 3}), ones({1, 1, 2, 2}), {}, {.dilation = n})),
-      CALL(nn::conv2d(ones({1, 1, 3, 3}), ones({1, 1, 2, 2}), {}, {.groups = n})),
-      CALL(nn::max_pool2d(ones({1, 1, 3, 3}), n)),
+      CALL(nn::conv2d(ones({1, 1, 3, 3}, here()), ones({1, 1, 2, 2}, here()), {}, {.stride = n})),
+      CALL(nn::conv2d(ones({1, 1, 3, 3}, here()), ones({1, 1, 2, 2}, here()), {}, {.padding = n})),
+      CALL(nn::conv2d(ones({1, 1, 3, 3}, here()), ones({1, 1, 2, 2}, here()), {}, {.dilation = n})),
+      CALL(nn::conv2d(ones({1, 1, 3, 3}, here()), ones({1, 1, 2, 2}, here()), {}, {.groups = n})),
+      CALL(nn::max_pool2d(ones({1, 1, 3, 3}, here()), n)),
   };
   int refused = 0;
   for (const Shape& shape : {Shape{2, 3}, Shape{0, 3}, Shape{2, 0}, Shape{}, Shape{1, 1, 1, 1, 1, 1, 1, 2}}) {
@@ -138,7 +138,7 @@ TEST_CASE("sizes, axes and counts survive extreme values" * doctest::skip(device
                             int64_t{9}, int64_t{1} << 60, INT64_MAX}) {
       for (const Call& call : kCalls) {
         INFO("call ", &call - kCalls, " with ", n, " on ", shape);
-        refused += is_refused([&] { return call(ones(shape, {.requires_grad = true}), n); }) ? 1 : 0;
+        refused += is_refused([&] { return call(ones(shape, here({}, true)), n); }) ? 1 : 0;
       }
     }
   }

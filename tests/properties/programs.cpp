@@ -9,7 +9,7 @@ namespace {
 /// REEL_TEST_PROGRAMS asks for a longer run.
 int program_count() {
   const char* given = std::getenv("REEL_TEST_PROGRAMS");
-  return given ? std::stoi(given) : (device().is_cuda() ? 30 : 200);
+  return given ? std::stoi(given) : (emulated() ? 30 : 200);
 }
 
 TEST_CASE("random programs give the right gradient or throw") {

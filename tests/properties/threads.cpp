@@ -9,7 +9,9 @@ namespace {
 
 nn::Sequential small_net() {
   manual_seed(5);
-  return {nn::Linear(8, 16), nn::ReLU(), nn::Linear(16, 3)};
+  nn::Sequential net{nn::Linear(8, 16), nn::ReLU(), nn::Linear(16, 3)};
+  net.to(device());
+  return net;
 }
 
 Tensor train(nn::Sequential& net, const Tensor& x, const Tensor& y) {
@@ -22,21 +24,21 @@ Tensor train(nn::Sequential& net, const Tensor& x, const Tensor& y) {
   return net(x);
 }
 
-TEST_CASE("threads train separate models on shared data" * doctest::skip(device().is_cuda())) {
+TEST_CASE("threads train separate models on shared data" * doctest::skip(emulated())) {
   nn::Sequential first = small_net(), second = small_net(), alone = small_net();
-  const Tensor x = randn({12, 8}), y = randint(3, {12});
+  const Tensor x = randn({12, 8}, here()), y = randint(3, {12}, here());
   auto other = std::async(std::launch::async, [&] { return train(second, x, y); });
   const Tensor mine = train(first, x, y);
   CHECK(equal(other.get(), mine));
   CHECK(equal(train(alone, x, y), mine));
 }
 
-TEST_CASE("threads train every kind of layer, each with kernel threads of its own" *
-          doctest::skip(device().is_cuda())) {
-  const Tensor x = randn({8, 3, 20, 20}), y = randint(5, {8});
+TEST_CASE("threads train every kind of layer, each with kernel threads of its own" * doctest::skip(emulated())) {
+  const Tensor x = randn({8, 3, 20, 20}, here()), y = randint(5, {8}, here());
   const auto train_all = [&] {
     nn::Sequential stem{nn::Conv2d(3, 16, 3), nn::BatchNorm2d(16), nn::GELU(), nn::MaxPool2d(2), nn::Flatten(2)};
     const nn::LSTM& lstm = stem.Module::add("lstm", nn::LSTM(81, 64, nn::Layout::batch_first));
+    stem.to(device());
     optim::AdamW optimizer(stem.parameters());
     const auto loss = [&] {
       const Tensor h = nn::layer_norm(lstm(stem(x)).output);
@@ -55,9 +57,9 @@ TEST_CASE("threads train every kind of layer, each with kernel threads of its ow
   CHECK(other.get());
 }
 
-TEST_CASE("threads share a model for inference" * doctest::skip(device().is_cuda())) {
+TEST_CASE("threads share a model for inference" * doctest::skip(emulated())) {
   const nn::Sequential net = small_net();
-  const Tensor x = randn({12, 8}), expected = net(x).detach();
+  const Tensor x = randn({12, 8}, here()), expected = net(x).detach();
   const auto infer = [&](bool records) {
     const GradMode mode(records);
     bool same = true;
@@ -70,13 +72,13 @@ TEST_CASE("threads share a model for inference" * doctest::skip(device().is_cuda
   CHECK(third.get());
 }
 
-TEST_CASE("threads free each other's tensors, also after they have ended" * doctest::skip(device().is_cuda())) {
-  const Tensor w = ones({}, {.requires_grad = true});
+TEST_CASE("threads free each other's tensors, also after they have ended" * doctest::skip(emulated())) {
+  const Tensor w = ones({}, here({}, true));
   const auto replace = [&](Tensors old) {
-    for (Tensor& x : old) x = ones(x.shape()) * w + x.detach();
+    for (Tensor& x : old) x = ones_like(x) * w + x.detach();
     return old;
   };
-  Tensors mine{zeros({3}), zeros({300}), zeros({30000})}, theirs = mine;
+  Tensors mine{zeros({3}, here()), zeros({300}, here()), zeros({30000}, here())}, theirs = mine;
   for (int round = 0; round < 20; ++round) {
     auto other = std::async(std::launch::async, replace, std::move(theirs));
     theirs = replace(std::move(mine));

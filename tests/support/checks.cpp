@@ -8,10 +8,17 @@
 
 namespace test {
 
-Device device() {
+namespace {
+
+bool device_is(const std::string& wanted) {
   const char* name = std::getenv("REEL_TEST_DEVICE");
-  return name && std::string(name) == "cuda" ? Device::cuda() : Device::cpu();
+  return name && name == wanted;
 }
+
+}  // namespace
+
+Device device() { return device_is("cuda") || emulated() ? Device::cuda() : Device::cpu(); }
+bool emulated() { return device_is("emulated"); }
 
 TensorOptions here(std::optional<DType> dtype, bool requires_grad) { return {dtype, device(), requires_grad}; }
 Tensor make(const core::Literal& values, std::optional<DType> dtype) { return tensor(values, here(dtype)); }

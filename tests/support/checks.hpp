@@ -16,8 +16,10 @@ using namespace reel;
 inline constexpr double kInf = std::numeric_limits<double>::infinity();
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-/// Where tests make their tensors: the CPU, or the GPU if REEL_TEST_DEVICE is "cuda".
+/// Where tests make their tensors: the CPU, or the GPU if REEL_TEST_DEVICE is "cuda" or "emulated".
 Device device();
+/// Whether that GPU is the emulation, which is too slow for large sizes and long loops.
+bool emulated();
 /// Options for a tensor on that device.
 TensorOptions here(std::optional<DType> dtype = {}, bool requires_grad = false);
 /// `tensor(values)` on that device.

@@ -61,7 +61,8 @@ class Sample {
     Tensors results{row_.call(arguments)};
     if (!results[0].requires_grad()) return results;
     if (!upstream_.defined()) upstream_ = draw({results[0].shape()}).to(device());
-    const Tensor upstream = laid_out(upstream_.to(results[0].dtype()), layout), before = upstream.clone();
+    const Tensor upstream = laid_out(upstream_.to(results[0].device()).to(results[0].dtype()), layout);
+    const Tensor before = upstream.clone();
     const Tensors wanted = variables(arguments);
     const Tensors gradients =
         grad(results[0], wanted, {.grad_outputs = {upstream}, .create_graph = create_graph, .allow_unused = true});
@@ -176,6 +177,16 @@ void check_threads(const Row& row) {
   }
 }
 
+void check_large_like_cpu(const Row& row) {
+  INFO("the large size beside the CPU");
+  Sample sample(row, row.large);
+  Tensors arguments = sample.arguments(DType::f64, DType::f64);
+  const Tensors on_gpu = sample.evaluate(arguments);
+  for (Tensor& x : arguments) x = x.detach().to(Device::cpu()).set_requires_grad(x.requires_grad());
+  const Tensors on_cpu = sample.evaluate(arguments);
+  for (std::size_t i = 0; i < on_gpu.size(); ++i) CHECK(allclose(on_gpu[i].to(Device::cpu()), on_cpu[i], 1e-11, 1e-11));
+}
+
 /// Full Jacobians, of first and second order. They take too many calls for an emulated GPU.
 void check_with_gradcheck(const Row& row) {
   Sample sample(row, typical_size(row));
@@ -192,9 +203,9 @@ void check_current_row() {
   const Row& row = table().at(doctest::getContextOptions()->currentTest->m_name);
   for (const int64_t n : row.sizes) check_size(row, n);
   check_promotion(row, typical_size(row));
-  if (device().is_cuda()) return;
+  if (emulated()) return;
   check_with_gradcheck(row);
-  if (row.large > 0) check_threads(row);
+  if (row.large > 0) device().is_cuda() ? check_large_like_cpu(row) : check_threads(row);
 }
 
 /// The first field after a brace: a literal, or a constant of the same file.

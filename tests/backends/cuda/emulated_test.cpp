@@ -84,6 +84,32 @@ TEST_CASE("running out of memory frees the cache, retries, and then throws") {
   machine.free_bytes += others;
 }
 
+TEST_CASE("a kernel or a product with no room for its code frees the cache, retries, and then throws") {
+  const Tensor x = ones({2, 2}, here());
+  for (const auto& f : {+[](const Tensor& a) { return a + a; }, +[](const Tensor& a) { return matmul(a, a); }}) {
+    (void)f(x);
+    (void)zeros({1 << 20}, here(DType::u8));
+    machine.bytes_to_load_code = machine.free_bytes + 1;
+    CHECK(equal(f(x), {{2, 2}, {2, 2}}));
+    machine.bytes_to_load_code = INT64_MAX;
+    CHECK_THROWS_WITH(f(x), "out of memory on cuda:0");
+    machine.bytes_to_load_code = 0;
+  }
+}
+
+TEST_CASE("reading a value waits once") {
+  const Tensor x = ones({3}, here());
+  CHECK(calls_of([&] { (void)x[0].item(); }).synchronisations == 1);
+}
+
+TEST_CASE("the program's current GPU stays as it was") {
+  for (const int chosen : {-1, 0, 1}) {
+    emulation::current_device = chosen;
+    for (const int used : {0, 1}) CHECK(equal(ones({2}, {.device = Device::cuda(used)}).sum(), 2));
+    CHECK(emulation::current_device == chosen);
+  }
+}
+
 TEST_CASE("products use TF32 only on request") {
   const Tensor x = ones({2, 2}, here());
   const auto tf32_products = [](const Tensor& a) { return calls_of([&] { (void)matmul(a, a); }).tf32_products; };

@@ -1,41 +1,10 @@
 // The GPU beside the CPU, at sizes that take each kernel down each of its paths. The op table's sizes are all small.
+// scripts/gpu-check also runs this suite under compute-sanitizer.
 
-#include <thread>
-
-#include "../../support/checks.hpp"
+#include "like_cpu.hpp"
 
 namespace test {
 namespace {
-
-using Function = std::function<Tensor(const Tensors&)>;
-
-/// The result, and the gradient of each input that asks for one.
-Tensors evaluate(const Function& f, Tensors inputs, Device on) {
-  for (Tensor& input : inputs) input = input.detach().to(on).set_requires_grad(input.requires_grad());
-  Tensors results{f(inputs)};
-  if (!results[0].requires_grad()) return results;
-  manual_seed(1);
-  results[0].backward(rand(results[0].shape(), {results[0].dtype()}).to(on));
-  for (const Tensor& input : inputs) {
-    if (input.requires_grad()) results.push_back(input.grad());
-  }
-  return results;
-}
-
-/// Within `tolerance` times the largest value.
-void check_like_cpu(const Function& f, const Tensors& inputs, double tolerance = 0) {
-  const Tensors expected = evaluate(f, inputs, Device::cpu()), actual = evaluate(f, inputs, device());
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    INFO("result (0) or gradient: ", i);
-    const Tensor values = expected[i].detach().to(DType::f64);
-    const double largest = where(isfinite(values), abs(values), 0).max().item();
-    CHECK(actual[i].dtype() == expected[i].dtype());
-    CHECK(close(actual[i], expected[i], 0, tolerance * largest));
-  }
-}
-
-Tensor variable(const Shape& shape, DType dtype = DType::f32) { return randn(shape, {dtype, {}, true}); }
-double rounding(DType dtype) { return dtype == DType::f32 ? 3e-6 : 1e-13; }
 
 std::string error_of(const std::function<void()>& action) {
   try {
@@ -52,7 +21,7 @@ std::string error_of(const std::function<void()>& action) {
 const Shape kLineShapes[] = {{300, 3, 1},   {300, 16, 1}, {19, 17, 1}, {19, 512, 1}, {3, 513, 1}, {3, 20000, 1},
                              {2, 17001, 1}, {7, 3, 50},   {2, 21, 70}, {2, 300, 19}, {1, 2500, 2}};
 
-TEST_SUITE_BEGIN("cuda");
+TEST_SUITE_BEGIN("cuda kernels");
 
 TEST_CASE("softmax and the class losses, with each kind of team") {
   for (const Shape& shape : kLineShapes) {
@@ -233,86 +202,94 @@ TEST_CASE("a bad index becomes the CPU's error, for the first bad position of th
   }
 }
 
-TEST_CASE("weights stay as they are from a bad label until its error") {
-  const Tensor w = leaf({{1., 2.}});
-  optim::SGD optimizer({w}, {.lr = 1, .weight_decay = 0.5});
-  const auto step = [&](int label) {
-    optimizer.zero_grad();
-    nn::cross_entropy(w, make({label})).backward();
-    optimizer.step();
-  };
-  step(100);
-  step(0);
-  CHECK_ERROR(w.to_vector<float>(), "index 100 at position 0");
-  CHECK(equal(w, {{1., 2.}}));
-  step(0);
-  CHECK(close(w, {{1.2310586, 0.2689414}}));
-}
-
-TEST_CASE("a network learns, and to the same bits each time") {
-  const auto train = [] {
-    manual_seed(3);
-    const Tensor tokens = randint(12, {48}, here()), labels = (tokens * tokens > 30).to(DType::i64);
-    const Tensor table = randn({12, 8}, here({}, true));
-    nn::Sequential net{nn::Linear(8, 20), nn::ReLU(), nn::Linear(20, 2)};
-    net.to(device());
-    optim::Adam optimizer(net.parameters(), {.lr = 0.05});
-    optimizer.add_group({table}, {.lr = 0.05});
-    Tensor loss;
-    for (int step = 0; step < 30; ++step) {
-      optimizer.zero_grad();
-      loss = nn::cross_entropy(net(index_select(table, 0, tokens)), labels);
-      loss.backward();
-      optimizer.step();
+TEST_CASE("copies, casts and selections of every dtype, dense, odd and transposed") {
+  for (const Shape& shape : {Shape{2, 64, 32}, Shape{3, 37, 45}, Shape{2, 3, 700}}) {
+    INFO(shape);
+    const Tensor x = variable(shape);
+    check_like_cpu([](const Tensors& in) { return where(in[0] > 0, in[0], in[1]); }, {x, variable({shape[2]})}, 1e-6);
+    check_like_cpu([](const Tensors& in) { return in[0].transpose(1, 2).clone() * 2; }, {x});
+    for (const DType from : {DType::f32, DType::f64, DType::i32, DType::i64, DType::u8, DType::boolean}) {
+      const Tensor values = randint(3, shape).to(from);
+      check_like_cpu([](const Tensors& in) { return in[0].transpose(1, 2).clone(); }, {values});
+      for (const DType to : {DType::f32, DType::f64, DType::i64, DType::boolean}) {
+        check_like_cpu([&](const Tensors& in) { return in[0].to(to) + in[0].flatten().slice(0, 1, 2).to(to); },
+                       {values});
+      }
     }
-    CHECK(loss.item() < 0.01);
-    return table.detach();
+  }
+}
+
+TEST_CASE("attention over several tiles, with each option") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const int64_t depth : {8, 70}) {
+      INFO(dtype, " ", depth);
+      const Shape shape{1, 2, 131, depth};
+      const Tensors inputs{variable(shape, dtype), variable(shape, dtype), variable(shape, dtype),
+                           rand({131, 131}) < 0.7, randn({131}, {dtype})};
+      const auto check = [&](const std::function<nn::AttentionOptions(const Tensors&)>& options) {
+        const auto attend = [&](const Tensors& in) {
+          manual_seed(2);
+          return nn::scaled_dot_product_attention(in[0], in[1], in[2], options(in));
+        };
+        check_like_cpu(attend, inputs, rounding(dtype));
+      };
+      check([](const Tensors&) { return nn::AttentionOptions{.causal = true}; });
+      check([](const Tensors& in) {
+        return nn::AttentionOptions{.mask = in[3], .bias = in[4], .dropout = 0.2, .training = true};
+      });
+    }
+  }
+}
+
+TEST_CASE("convolution and pooling, wide, narrow and strided") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const int64_t channels : {6, 8}) {
+      const Tensor x = variable({3, channels, 13, 11}, dtype);
+      for (const int64_t groups : {int64_t{1}, int64_t{2}, channels}) {
+        for (const int64_t stride : {1, 2}) {
+          INFO(dtype, " ", channels, " channels, ", groups, " groups, stride ", stride);
+          const nn::Conv2dOptions options{.stride = stride, .padding = 1, .dilation = {stride, 1}, .groups = groups};
+          const int64_t outputs = groups == channels ? channels : 20;
+          check_like_cpu([&](const Tensors& in) { return nn::conv2d(in[0], in[1], in[2], options); },
+                         {x, variable({outputs, channels / groups, 3, 3}, dtype), variable({outputs}, dtype)},
+                         rounding(dtype));
+        }
+      }
+      check_like_cpu([](const Tensors& in) { return nn::max_pool2d(in[0], 3, {2, 1}); }, {x}, rounding(dtype));
+      check_like_cpu([](const Tensors& in) { return nn::avg_pool2d(in[0], 3, {2, 1}); }, {x}, rounding(dtype));
+      check_like_cpu([](const Tensors& in) { return nn::adaptive_avg_pool2d(in[0], {4, 3}); }, {x}, rounding(dtype));
+    }
+  }
+}
+
+TEST_CASE("batch and layer norm, in each layout and with each kind of team") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const Shape& shape :
+         {Shape{300, 5, 1}, Shape{300, 8, 1}, Shape{9, 7, 150}, Shape{3, 2, 2052}, Shape{40, 3, 7}}) {
+      INFO(dtype, " ", shape);
+      const auto with_affine = [&](int64_t size) {
+        return Tensors{variable(shape, dtype), variable({size}, dtype), variable({size}, dtype)};
+      };
+      check_like_cpu([](const Tensors& in) { return nn::batch_norm(in[0], {}, {}, in[1], in[2], {.training = true}); },
+                     with_affine(shape[1]), rounding(dtype));
+      if (shape[2] == 1) continue;
+      check_like_cpu([](const Tensors& in) { return nn::layer_norm(in[0], in[1], in[2]); }, with_affine(shape[2]),
+                     rounding(dtype));
+    }
+  }
+}
+
+TEST_CASE("recurrent layers, on sequences of unequal length") {
+  const Tensor lengths = tensor({5, 2, 4});
+  const auto run = [&]<class Layer>(const Tensors& in) {
+    manual_seed(4);
+    Layer layer(6, 50, nn::Layout::batch_first, {.bidirectional = true, .dtype = DType::f64});
+    layer.to(in[0].device());
+    return layer(in[0], {.lengths = lengths}).output;
   };
-  CHECK(equal(train(), train()));
-}
-
-TEST_CASE("uploads longer than the ring of pinned buffers arrive whole") {
-  const Tensor small = arange(1001), large = arange(2500001);
-  const Tensors moved{small.to(device()), large.to(device()), small.to(device())};
-  CHECK((moved[1].to(Device::cpu()) == large).all().item<bool>());
-  CHECK(equal(moved[0], small));
-  CHECK(equal(moved[2], small));
-}
-
-TEST_CASE("offsets reach past 32 bits") {
-  constexpr int64_t kRow = (int64_t{1} << 31) + 8;
-  const Tensor huge(core::Array({3, kRow}, DType::u8, core::backend_of(device())));
-  const Tensor values = make({{1, 2}, {3, 4}, {5, 6}}, DType::u8), last = make({kRow - 1, kRow - 2});
-  huge.slice(1, kRow - 2, kRow).copy_(values);
-  CHECK(equal(huge.slice(1, kRow - 2, kRow) + 1, values + 1));
-  CHECK(equal(index_select(huge, 1, last), {{2, 1}, {4, 3}, {6, 5}}));
-}
-
-TEST_CASE("threads share a GPU") {
-  Tensor results[3];
-  const auto work = [](int seed) {
-    Tensor x = full({8, 8}, seed, here(DType::f32));
-    for (int i = 0; i < 20; ++i) x = softmax(matmul(x, x) + arange(8, here())).to(Device::cpu()).to(device()) + seed;
-    return x;
-  };
-  std::vector<std::thread> threads;
-  threads.reserve(3);
-  for (int i = 0; i < 3; ++i) threads.emplace_back([&, i] { results[i] = work(i); });
-  for (std::thread& thread : threads) thread.join();
-  for (int i = 0; i < 3; ++i) CHECK(equal(results[i], work(i)));
-}
-
-TEST_CASE("mixed devices are an error") {
-  const Tensor host = ones({2, 2}), gpu = host.to(device()), labels = zeros({2}, {DType::i64});
-  const char* words = "Move one with to(device)";
-  CHECK_ERROR(gpu + host, words);
-  CHECK_ERROR(matmul(gpu, host), words);
-  CHECK_ERROR(nn::linear(gpu, gpu, host[0]), words);
-  CHECK_ERROR(cat({gpu, host}, 0), words);
-  CHECK_ERROR(index_select(gpu, 0, labels), words);
-  CHECK_ERROR(nn::cross_entropy(gpu, labels), words);
-  CHECK_ERROR(nn::cross_entropy(gpu, gpu, {.weight = host[0]}), words);
-  CHECK_ERROR(metrics::confusion_matrix(labels.to(device()), labels), words);
+  const Tensors inputs{variable({3, 5, 6}, DType::f64)};
+  check_like_cpu([&](const Tensors& in) { return run.operator()<nn::LSTM>(in); }, inputs, rounding(DType::f64));
+  check_like_cpu([&](const Tensors& in) { return run.operator()<nn::GRU>(in); }, inputs, rounding(DType::f64));
 }
 
 TEST_SUITE_END;

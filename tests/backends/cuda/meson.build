@@ -6,7 +6,7 @@ case_settings = {
   'override_options': ['optimization=0'],
   'build_by_default': false,
 }
-gpu_cases = static_library('gpu_cases', 'kernels_test.cpp', kwargs: case_settings)
+gpu_cases = static_library('gpu_cases', 'device_test.cpp', 'kernels_test.cpp', kwargs: case_settings)
 emulated_cases = static_library('emulated_cases', 'emulated_test.cpp', kwargs: case_settings)
 planted = static_library('planted', 'planted.cpp', dependencies: emulation, build_by_default: false)
 
@@ -25,7 +25,7 @@ emulated_tests = executable('emulated_tests',
   build_by_default: false,
 )
 emulated = {
-  'REEL_TEST_DEVICE': 'cuda',
+  'REEL_TEST_DEVICE': 'emulated',
   'REEL_CUDA_LIBRARY': emulated_library.full_path(),
   'ASAN_OPTIONS': 'detect_leaks=0:allocator_may_return_null=1',
 }

@@ -39,7 +39,7 @@ TEST_CASE("layer_norm keeps its digits beside a large offset") {
 }
 
 TEST_CASE("the gradient of layer_norm's bias keeps its digits over many rows") {
-  const Tensor bias = zeros({3}, here({}, true)), x = ones({device().is_cuda() ? 3000 : 300000, 3}, here());
+  const Tensor bias = zeros({3}, here({}, true)), x = ones({emulated() ? 3000 : 300000, 3}, here());
   nn::layer_norm(x, {}, bias).backward(full_like(x, 0.1));
   CHECK(close(bias.grad(), full({3}, 0.1 * static_cast<double>(x.size(0))), 5e-6));
 }

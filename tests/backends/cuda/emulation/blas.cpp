@@ -96,6 +96,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
       !left.is_valid() || !right.is_valid() || !out.is_valid()) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
+  if (emulation::machine.free_bytes < emulation::machine.bytes_to_load_code) return CUBLAS_STATUS_ALLOC_FAILED;
   if (batches > 1 && c_stride == 0) emulation::violation("the results of a batch of products overlap");
   const cudaError_t error = emulation::launch_library(handle->stream, [&] {
     emulation::machine.counts.tf32_products += compute == CUBLAS_COMPUTE_32F_FAST_TF32;

@@ -19,9 +19,12 @@ struct Machine {
   int gpus = 2;
   bool has_kernel_image = true;
   int64_t free_bytes = int64_t{12} << 30;
+  int64_t bytes_to_load_code = 0;  ///< A kernel or a product fails unless so much is free.
   Counts counts;
 };
 
 extern Machine machine;
+/// The calling thread's GPU, or -1 if it has chosen none.
+extern thread_local int current_device;
 
 }  // namespace emulation

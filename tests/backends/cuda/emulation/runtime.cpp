@@ -19,11 +19,11 @@ struct EmulatedEvent {
 namespace emulation {
 
 Machine machine;
+thread_local int current_device = -1;
 
 namespace {
 
 std::mutex one_at_a_time;
-thread_local int current_device = 0;
 
 struct Tables {
   std::map<const char*, std::size_t> pinned;
@@ -78,6 +78,7 @@ cudaError_t launch_library(cudaStream_t stream, Task work) {
 
 cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, Task thread) {
   if (!fits_limits(config.gridDim, config.blockDim)) return cudaErrorInvalidConfiguration;
+  if (machine.free_bytes < machine.bytes_to_load_code) return cudaErrorMemoryAllocation;
   if (config.dynamicSmemBytes > 48 << 10) {
     const std::lock_guard lock(one_at_a_time);
     if (config.dynamicSmemBytes > tables().shared_bytes_allowed[kernel]) return cudaErrorInvalidValue;
@@ -114,8 +115,20 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return machine.gpus == 0 ? cudaErrorNoDevice : cudaSuccess;
 }
 
-cudaError_t cudaGetDevice(int* device) {
-  *device = current_device;
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned /*version*/,
+                                             uint64_t /*flags*/) {
+  static char contexts[64];
+  int (*get)(void**) = [](void** context) {
+    *context = current_device < 0 ? nullptr : contexts + current_device;
+    return 0;
+  };
+  int (*set)(void*) = [](void* context) {
+    current_device = context ? static_cast<int>(static_cast<char*>(context) - contexts) : -1;
+    return 0;
+  };
+  *function = std::strcmp(name, "cuCtxGetCurrent") == 0   ? reinterpret_cast<void*>(get)
+              : std::strcmp(name, "cuCtxSetCurrent") == 0 ? reinterpret_cast<void*>(set)
+                                                          : nullptr;
   return cudaSuccess;
 }
 

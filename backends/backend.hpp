@@ -32,6 +32,7 @@ struct Backend {
   Kernel<IndexCall> scatter_add;
   Status (*iota)(int64_t* out, int64_t count);  ///< 0, 1, 2, ...
   Kernel<RandomCall> random;
+  Kernel<DropoutCall> dropout;
   Kernel<MatmulCall> matmul;
   Kernel<SoftmaxCall> softmax;
   Kernel<SoftmaxCall> softmax_backward;

@@ -131,6 +131,17 @@ struct RandomCall {
   void* out;
 };
 
+/// out = x times dropout_gain, but 0 wherever the stream's uniform f32 is below `probability`. So a seed drops the same
+/// elements in both dtypes, and the backward pass needs no mask.
+struct DropoutCall {
+  DType dtype;
+  uint64_t seed, stream;
+  double probability;
+  int64_t count;
+  const void* x;
+  void* out;  ///< It may be `x`.
+};
+
 enum class SoftmaxOp : uint8_t { softmax, log_softmax, logsumexp };
 
 /// Forward: `values` is the input, and logsumexp writes one element per position.

@@ -7,9 +7,11 @@
 #ifdef __CUDACC__
 #define REEL_INLINE __host__ __device__ __forceinline__
 #define REEL_UNROLL _Pragma("unroll")
+#define REEL_LAMBDA
 #else
 #define REEL_INLINE inline __attribute__((always_inline))
 #define REEL_UNROLL _Pragma("GCC unroll 16")
+#define REEL_LAMBDA __attribute__((always_inline))
 #endif
 
 namespace reel {

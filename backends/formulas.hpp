@@ -44,6 +44,7 @@ struct Part {
   static constexpr unsigned reads = kPart == 0 ? 0 : F::traits.reads[kPart == 0 ? 0 : kPart - 1];
   static constexpr bool exists = kPart == 0 || (reads != 0 && reads != kPassesGrad);
   static constexpr bool takes_integers = kPart == 0 && F::traits.domain != Domain::floats;
+  static constexpr bool compares = F::traits.domain == Domain::comparison;
   static constexpr int arity = kPart == 0 ? F::traits.arity : 1 + __builtin_popcount(reads & ~kOnlyGrad);
   static constexpr int cost = F::traits.cost;
 

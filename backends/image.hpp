@@ -7,20 +7,24 @@
 namespace reel::backend {
 
 /// How windows slide along one axis: tap t of window o reads position o * stride - padding + t * dilation.
-struct Slide {
-  int64_t input, output;  ///< How many positions, and how many windows.
-  int64_t size = 0;       ///< Taps per window. 0 is for adaptive pooling, whose windows share the input out evenly.
-  int64_t stride = 1, padding = 0, dilation = 1;
+template <class Index>
+struct SlideOf {
+  Index input, output;  ///< How many positions, and how many windows.
+  Index size = 0;       ///< Taps per window. 0 is for adaptive pooling, whose windows share the input out evenly.
+  Index stride = 1, padding = 0, dilation = 1;
 
   /// The distance from a window's first tap to just past its last.
-  REEL_INLINE int64_t extent() const { return (size - 1) * dilation + 1; }
+  REEL_INLINE Index extent() const { return (size - 1) * dilation + 1; }
 };
+using Slide = SlideOf<int64_t>;
 
 /// Images have their channels last: x is (batch, rows.input, columns.input, channels), and y likewise with `output`.
-struct Windows {
-  int64_t batch;
-  Slide rows, columns;
+template <class Index>
+struct WindowsOf {
+  Index batch;
+  SlideOf<Index> rows, columns;
 };
+using Windows = WindowsOf<int64_t>;
 
 /// The sum of y * convolution(x, weight) is linear in all three. Each kernel writes its gradient by one of them, and
 /// reads the other two.
@@ -66,10 +70,9 @@ struct BatchNormCall {
   const void* bias;
   void* running_mean;  ///< Training updates both, unless they are null.
   void* running_var;
-  void* mean;  ///< Forward writes these two, and backward reads them.
-  void* inverse_deviation;
-  const void* grad;  ///< Backward only, as are the last two.
-  void* out;         ///< Forward: the result. Backward: the gradient of x, or null. It may be `grad`.
+  void* standardizers;  ///< Forward writes and backward reads each channel's formula::Standardizer.
+  const void* grad;     ///< Backward only, as are the last two.
+  void* out;            ///< Forward: the result. Backward: the gradient of x, or null. It may be `grad`.
   void* weight_grad;
   void* bias_grad;
 };

@@ -47,6 +47,9 @@ REEL_INLINE RandomBlock philox(uint64_t seed, uint64_t stream, uint64_t block) {
   return {{a, b, c, d}};
 }
 
+/// What dropout multiplies the elements that it keeps by.
+REEL_INLINE double dropout_gain(double dropout) { return dropout < 1 ? 1 / (1 - dropout) : 0; }
+
 /// Turns two uniform values into two normal ones (Box and Muller).
 template <class V>
 REEL_INLINE void make_normal(V& first, V& second) {

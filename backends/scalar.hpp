@@ -53,3 +53,10 @@ struct Scalar {
 };
 
 }  // namespace reel::backend
+
+namespace reel::formula {
+
+/// Whether a comparison holds in any lane, for a Scalar's one lane.
+REEL_INLINE bool any(bool condition) { return condition; }
+
+}  // namespace reel::formula

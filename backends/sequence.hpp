@@ -15,7 +15,7 @@ struct RowNormCall {
   const void* x;
   const void* weight;  ///< May be null, like `bias`.
   const void* bias = nullptr;
-  void* moments;        ///< Forward writes and backward reads every row's mean, and then every row's inverse deviation.
+  void* standardizers;  ///< Forward writes and backward reads each row's formula::Standardizer.
   void* out = nullptr;  ///< Forward: the result. Backward: the gradient of x, or null.
 
   // Backward only.

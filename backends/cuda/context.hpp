@@ -58,6 +58,7 @@ struct Context {
   BlockCache cache;
   Staging staging;
   Blas blas;
+  std::atomic<bool> has_sorted = false;
 };
 
 /// That of the GPU which the calling thread has activated.

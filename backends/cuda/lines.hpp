@@ -55,6 +55,13 @@ struct Teams {
   }
 };
 
+/// In place of an array for a Team of rows: one row that all share, or `absent` in every entry if that is null.
+template <class T>
+struct SameForAll {
+  const T* row;
+  T absent;
+};
+
 /// One thread's view of its line, in packs of kSize elements. All threads of a block must make the same calls, so a
 /// team beyond the last line stays, with the last position and no elements.
 template <int kSize>
@@ -84,11 +91,11 @@ class Team {
   /// Where entry k of the line is in an array.
   REEL_DEVICE int64_t offset(int64_t k) const { return start_ + k * stride_; }
 
-  /// Combines `term(k, the arrays' entries at k...)` over the line. Each thread adds in two levels, so that long lines
+  /// Combines `term(k, the arrays' entries at k...)` over the line. Each thread adds in levels, so that long lines
   /// keep their accuracy.
-  template <class A, class Combine, class Term, class... T>
-  REEL_DEVICE A fold(A identity, Combine combine, Term term, const T*... arrays) const {
-    constexpr int kBatchesPerLevel = 16;
+  template <class A, class Combine, class Term, class... Arrays>
+  REEL_DEVICE A fold(A identity, Combine combine, Term term, Arrays... arrays) const {
+    constexpr int kBatchesPerLevel = kSize > 1 ? 4 : 8;
     A total = identity;
 #pragma unroll 1
     for (int64_t k = first_; k < end_;) {
@@ -108,8 +115,8 @@ class Team {
   }
 
   /// Sets entry k of `out`, which may be one of the arrays, to the Scalar `f(k, the arrays' entries at k...)`.
-  template <class Out, class F, class... T>
-  REEL_DEVICE void write(Out* out, F f, const T*... arrays) const {
+  template <class Out, class F, class... Arrays>
+  REEL_DEVICE void write(Out* out, F f, Arrays... arrays) const {
 #pragma unroll 1
     for (int64_t k = first_; k < end_; k += kBatch * step()) write_batch(out, f, k, fetch(arrays, k)...);
   }
@@ -132,12 +139,25 @@ class Team {
 
   template <class T>
   REEL_DEVICE Batch<T> fetch(const T* array, int64_t k) const {
+    return fetch_from(array + offset(k), k);
+  }
+
+  template <class T>
+  REEL_DEVICE Batch<T> fetch_from(const T* first, int64_t k) const {
     Batch<T> batch{};
-    const T* first = array + offset(k);
 #pragma unroll
     for (int p = 0; p < kBatch; ++p) {
       if (has_pack(k, p)) batch.packs[p] = Pack<T, kSize>::load(first + p * step() * stride_);
     }
+    return batch;
+  }
+
+  template <class T>
+  REEL_DEVICE Batch<T> fetch(SameForAll<T> shared, int64_t k) const {
+    if (shared.row) return fetch_from(shared.row + k, k);
+    Batch<T> batch;
+    REEL_EACH_OF (p, kBatch)
+      REEL_EACH_OF (i, kSize) batch.packs[p].at[i] = shared.absent;
     return batch;
   }
 
@@ -146,8 +166,10 @@ class Team {
 #pragma unroll
     for (int p = 0; p < kBatch; ++p) {
       if (!has_pack(k, p)) break;
+      A pack = term(k + p * step(), batches.packs[p].at[0]...);
 #pragma unroll
-      for (int i = 0; i < kSize; ++i) total = combine(total, term(k + p * step() + i, batches.packs[p].at[i]...));
+      for (int i = 1; i < kSize; ++i) pack = combine(pack, term(k + p * step() + i, batches.packs[p].at[i]...));
+      total = combine(total, pack);
     }
     return total;
   }

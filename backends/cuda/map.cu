@@ -1,7 +1,9 @@
-// Elementwise ops. Each formula has a kernel of its own for floats that can move 16 bytes at a time. One more kernel
-// per dtype takes any formula, strides and conversions.
+// Elementwise ops. A thread takes a few neighbouring elements of the result, and moves them in one access where an
+// operand's layout allows it. Each formula has a kernel per dtype, which also reads and writes masks. Other conversions
+// are copies, before or after it.
 
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "../formulas.hpp"
@@ -12,193 +14,287 @@ namespace reel::gpu {
 namespace {
 
 template <class T>
+inline constexpr int kPerThread = sizeof(T) == 8 ? 2 : 4;
+template <class T>
+using Elements = Pack<T, kPerThread<T>>;
+
+struct Extents {
+  int64_t count, columns;
+  int last_axis;
+  Divisor sizes[kMaxRank];
+};
+
+template <class T>
 struct Operand {
   void* data;
   T constant;
-  DType dtype;
+  bool bytes;  ///< Whether it stores bytes in place of T.
+  bool flat;   ///< Whether it is aligned, and laid out like a dense result.
   int64_t strides[kMaxRank];
 };
 
-/// A thread's piece is one pack or one element of the last axis.
 template <class T>
 struct Work {
-  int64_t pieces;
-  int kernel, last_axis;
-  Divisor sizes[kMaxRank];  ///< In pieces.
+  Extents extents;
   Operand<T> out, in[kMaxMapInputs];
 };
 
-template <int kInputs>
-struct Offsets {
-  int64_t out = 0, in[kInputs] = {};
-
-  template <class T>
-  REEL_DEVICE Offsets(const Work<T>& work, int64_t piece, int piece_size) {
+/// Where element `index` lies, counting through the axes up to `last_axis`.
+REEL_DEVICE int64_t offset_of(const Extents& extents, const int64_t* strides, int64_t index, int last_axis) {
+  int64_t offset = 0;
 #pragma unroll 1
-    for (int axis = work.last_axis; axis >= 0; --axis, piece_size = 1) {
-      const Divisor::Result split = axis > 0 ? work.sizes[axis].divide(piece) : Divisor::Result{0, piece};
-      const int64_t place = split.remainder * piece_size;
-      piece = split.quotient;
-      out += place * work.out.strides[axis];
-#pragma unroll
-      for (int i = 0; i < kInputs; ++i) in[i] += place * work.in[i].strides[axis];
-    }
+  for (int axis = last_axis; axis > 0; --axis) {
+    const Divisor::Result split = extents.sizes[axis].divide(index);
+    offset += split.remainder * strides[axis];
+    index = split.quotient;
   }
+  return last_axis < 0 ? 0 : offset + index * strides[0];
+}
+
+/// Where a thread's elements lie. Those past the end repeat the last one, which they then also compute and store.
+template <int kCount>
+struct Offsets {
+  int64_t at[kCount];
+  bool adjacent;
 };
 
-template <class T>
-REEL_DEVICE Pack<T> load_pack(const Operand<T>& operand, int last_axis, int64_t offset) {
-  const T* data = static_cast<const T*>(operand.data);
-  if (operand.strides[last_axis] != 0) return Pack<T>::load(data + offset);
-  const T value = data ? data[offset] : operand.constant;
-  Pack<T> repeated;
+/// Not inlined, since hundreds of kernels call it several times.
+template <int kCount>
+__device__ __attribute__((noinline)) Offsets<kCount> locate(const Extents& extents, const int64_t* strides,
+                                                            int64_t first) {
+  const int last = extents.last_axis;
+  const Divisor::Result split = extents.sizes[last].divide(first);
+  const int64_t step = strides[last],
+                start = offset_of(extents, strides, split.quotient, last - 1) + split.remainder * step;
+  Offsets<kCount> offsets{{start}, step == 1 && split.remainder + kCount <= extents.columns};
 #pragma unroll
-  for (T& element : repeated.at) element = value;
-  return repeated;
+  for (int i = 1; i < kCount; ++i) {
+    offsets.at[i] = split.remainder + i < extents.columns
+                        ? start + i * step
+                        : offset_of(extents, strides, smaller(first + i, extents.count - 1), last);
+  }
+  return offsets;
 }
 
-template <class Part, class T, int... kInput>
+/// A thread's part of one operand.
+template <class T>
+class Access {
+  static constexpr int kCount = kPerThread<T>;
+
+ public:
+  REEL_DEVICE Access(const Extents& extents, const Operand<T>& operand, int64_t first)
+      : data_(operand.data),
+        offsets_(operand.flat && first + kCount <= extents.count ? Offsets<kCount>{{first}, true}
+                                                                 : locate<kCount>(extents, operand.strides, first)) {}
+
+  template <class Stored>
+  REEL_DEVICE Elements<T> load() const {
+    const auto* data = static_cast<const Stored*>(data_);
+    Pack<Stored, kCount> stored;
+    if (is_pack(data)) {
+      stored = Pack<Stored, kCount>::load(data + offsets_.at[0]);
+    } else {
+      REEL_EACH_OF (i, kCount) stored.at[i] = data[offsets_.at[i]];
+    }
+    Elements<T> values;
+    REEL_EACH_OF (i, kCount) values.at[i] = static_cast<T>(stored.at[i]);
+    return values;
+  }
+
+  template <class Stored>
+  REEL_DEVICE void store(const Elements<T>& values) const {
+    auto* data = static_cast<Stored*>(data_);
+    Pack<Stored, kCount> stored;
+    REEL_EACH_OF (i, kCount) stored.at[i] = convert<Stored>(values.at[i]);
+    if (is_pack(data)) return stored.store(data + offsets_.at[0]);
+    REEL_EACH_OF (i, kCount) data[offsets_.at[i]] = stored.at[i];
+  }
+
+ private:
+  template <class Stored>
+  REEL_DEVICE bool is_pack(const Stored* data) const {
+    return offsets_.adjacent && reinterpret_cast<uintptr_t>(data + offsets_.at[0]) % sizeof(Pack<Stored, kCount>) == 0;
+  }
+
+  void* data_;
+  Offsets<kCount> offsets_;
+};
+
+template <class Part, class T, class Out, int... kInput>
 REEL_KERNEL void map_packs(const Work<T> __grid_constant__ work) {
-  const int64_t piece = thread_index();
-  if (piece >= work.pieces) return;
-  const Offsets<Part::arity> offsets(work, piece, kPackSize<T>);
-  const Pack<T> in[] = {load_pack(work.in[kInput], work.last_axis, offsets.in[kInput])...};
-  Pack<T> out;
+  const int64_t first = thread_index() * kPerThread<T>;
+  if (first >= work.extents.count) return;
+  const auto load = [&](const Operand<T>& operand) {
+    Elements<T> repeated;
+    REEL_EACH_OF (i, kPerThread<T>) repeated.at[i] = operand.constant;
+    if (!operand.data) return repeated;
+    const Access<T> access(work.extents, operand, first);
+    return operand.bytes ? access.template load<uint8_t>() : access.template load<T>();
+  };
+  const Elements<T> in[] = {load(work.in[kInput])...};
+  Elements<T> out;
+  REEL_EACH_OF (i, kPerThread<T>) out.at[i] = Part::apply(Scalar<T>(in[kInput].at[i])...).value;
+  Access<T>(work.extents, work.out, first).template store<Out>(out);
+}
+
+constexpr int kTileSide = 32;
+
+/// Copies one square tile of the last two axes through shared memory, so that both its reads and its writes coalesce.
+template <class T>
+REEL_KERNEL void transpose_tiles(const Work<T> __grid_constant__ work, const int64_t rows, const Divisor across,
+                                 const Divisor down) {
+  __shared__ T tile[kTileSide][kTileSide + 1];
+  const int last = work.extents.last_axis, lane = static_cast<int>(threadIdx.x) % kTileSide;
+  const Divisor::Result column_of_tiles = across.divide(int64_t{blockIdx.x}),
+                        row_of_tiles = down.divide(column_of_tiles.quotient);
+  const int64_t top = row_of_tiles.remainder * kTileSide, left = column_of_tiles.remainder * kTileSide;
+  const auto corner = [&](const Operand<T>& operand) {
+    const int64_t matrix = offset_of(work.extents, operand.strides, row_of_tiles.quotient, last - 2);
+    return static_cast<T*>(operand.data) + matrix + top * operand.strides[last - 1] + left * operand.strides[last];
+  };
+  const T* from = corner(work.in[0]);
+  T* to = corner(work.out);
+  const int64_t height = rows - top, width = work.extents.columns - left;
 #pragma unroll
-  for (int i = 0; i < kPackSize<T>; ++i) out.at[i] = Part::apply(Scalar<T>(in[kInput].at[i])...).value;
-  out.store(static_cast<T*>(work.out.data) + offsets.out);
-}
-
-template <class Part, class T, int... kInput>
-REEL_DEVICE T apply(const T* in, std::integer_sequence<int, kInput...> /*inputs*/) {
-  return Part::apply(Scalar<T>(in[kInput])...).value;
-}
-
-template <class Part, class T>
-REEL_DEVICE bool apply_if(int kernel, const T* in, T& result) {
-  if constexpr (Part::exists && (std::is_floating_point_v<T> || Part::takes_integers)) {
-    if (kernel != Part::kernel) return false;
-    result = apply<Part>(in, std::make_integer_sequence<int, Part::arity>{});
-    return true;
-  } else {
-    return false;
+  for (int turn = 0; turn < kTileSide; turn += kBlock / kTileSide) {
+    const int column = turn + static_cast<int>(threadIdx.x) / kTileSide;
+    if (lane < height && column < width) tile[column][lane] = from[column * work.in[0].strides[last] + lane];
   }
-}
-
-template <class Formula, class T, int... kPart>
-REEL_DEVICE bool apply_part(int kernel, const T* in, T& result, std::integer_sequence<int, kPart...> /*parts*/) {
-  return (apply_if<formula::Part<Formula, kPart>>(kernel, in, result) || ...);
-}
-
-/// The compiler turns the chain of tests into a binary search, which all threads take alike.
-template <class T, class... Formulas>
-REEL_DEVICE T apply_any(int kernel, const T* in, formula::List<Formulas...> /*list*/) {
-  T result{};
-  (void)(apply_part<Formulas>(kernel, in, result, std::make_integer_sequence<int, formula::kPartsPerFormula>{}) || ...);
-  return result;
-}
-
-template <class T>
-REEL_DEVICE void store_as(void* data, DType dtype, int64_t offset, T value) {
-  switch (dtype) {
-    case DType::f32: static_cast<float*>(data)[offset] = convert<float>(value); break;
-    case DType::f64: static_cast<double*>(data)[offset] = convert<double>(value); break;
-    case DType::i32: static_cast<int32_t*>(data)[offset] = convert<int32_t>(value); break;
-    case DType::i64: static_cast<int64_t*>(data)[offset] = convert<int64_t>(value); break;
-    case DType::u8: static_cast<uint8_t*>(data)[offset] = convert<uint8_t>(value); break;
-    case DType::boolean: static_cast<bool*>(data)[offset] = convert<bool>(value); break;
-  }
-}
-
-template <class T>
-REEL_KERNEL void map_elements(const Work<T> __grid_constant__ work) {
-  const int64_t piece = thread_index();
-  if (piece >= work.pieces) return;
-  const Offsets<kMaxMapInputs> offsets(work, piece, 1);
-  T in[kMaxMapInputs];
+  __syncthreads();
 #pragma unroll
-  for (int i = 0; i < kMaxMapInputs; ++i) {
-    const Operand<T>& operand = work.in[i];
-    in[i] = operand.data ? load_as<T>(operand.data, operand.dtype, offsets.in[i]) : operand.constant;
+  for (int turn = 0; turn < kTileSide; turn += kBlock / kTileSide) {
+    const int row = turn + static_cast<int>(threadIdx.x) / kTileSide;
+    if (row < height && lane < width) to[row * work.out.strides[last - 1] + lane] = tile[lane][row];
   }
-  store_as(work.out.data, work.out.dtype, offsets.out, apply_any(work.kernel, in, formula::All{}));
 }
 
+using CopyPart = formula::Part<formula::Copy, 0>;
+constexpr int kCopy = CopyPart::kernel;
+
 template <class T>
-struct PackKernels {
-  decltype(&map_elements<T>) of[formula::kKernelCount] = {};
+struct Kernels {
+  using Kernel = decltype(&map_packs<CopyPart, T, T, 0>);
+  Kernel of[formula::kKernelCount] = {};
+  bool compares[formula::kKernelCount] = {};
+  /// By the dtype of the result.
+  Kernel copy_to[6] = {map_packs<CopyPart, T, float, 0>,   map_packs<CopyPart, T, double, 0>,
+                       map_packs<CopyPart, T, int32_t, 0>, map_packs<CopyPart, T, int64_t, 0>,
+                       map_packs<CopyPart, T, uint8_t, 0>, map_packs<CopyPart, T, bool, 0>};
 
   template <class Part, int... kInput>
   void add(std::integer_sequence<int, kInput...> /*inputs*/) {
-    of[Part::kernel] = map_packs<Part, T, kInput...>;
+    if constexpr (std::is_floating_point_v<T> || Part::takes_integers) {
+      of[Part::kernel] = map_packs<Part, T, std::conditional_t<Part::compares, uint8_t, T>, kInput...>;
+      compares[Part::kernel] = Part::compares;
+    }
   }
-  PackKernels() {
+  Kernels() {
     formula::for_each_part(
         formula::All{}, [this]<class Part>(Part) { this->add<Part>(std::make_integer_sequence<int, Part::arity>{}); });
   }
 };
 
-/// Whether each pack of the operand is one aligned access, or one element repeated.
-bool moves_in_packs(const MapCall& call, const MapOperand& operand) {
-  const int last = call.rank - 1;
-  if (operand.dtype != call.dtype || operand.strides[last] > 1) return false;
-  bool fits = aligned(operand.data);
-  for (int axis = 0; axis < last; ++axis) fits = fits && operand.strides[axis] * size_of(call.dtype) % 16 == 0;
-  return fits || operand.strides[last] == 0;
-}
-
-bool moves_in_packs(const MapCall& call) {
-  bool fits = call.out.strides[call.rank - 1] == 1 && moves_in_packs(call, call.out);
-  for (int i = 0; i < call.inputs; ++i) fits = fits && moves_in_packs(call, call.in[i]);
-  return fits;
-}
-
-/// The part of the call from `begin` to `end` on its last axis.
 template <class T>
-Work<T> describe(const MapCall& call, int64_t begin, int64_t end, int piece_size) {
+Work<T> describe(const MapCall& call) {
   Work<T> work{};
-  work.kernel = call.kernel;
-  work.last_axis = call.rank - 1;
-  work.pieces = 1;
+  work.extents = {1, call.shape[call.rank - 1], call.rank - 1, {}};
   for (int axis = 0; axis < call.rank; ++axis) {
-    const int64_t size = axis == work.last_axis ? (end - begin) / piece_size : call.shape[axis];
-    if (axis > 0) work.sizes[axis] = Divisor(size);
-    work.pieces *= size;
+    work.extents.sizes[axis] = Divisor(call.shape[axis]);
+    work.extents.count *= call.shape[axis];
   }
   const auto copy = [&](Operand<T>& to, const MapOperand& from) {
-    to.dtype = from.dtype;
     if (!from.data) return void(std::memcpy(&to.constant, from.constant, sizeof(T)));
-    to.data = static_cast<char*>(from.data) + begin * from.strides[work.last_axis] * size_of(from.dtype);
-    for (int axis = 0; axis < call.rank; ++axis) to.strides[axis] = from.strides[axis];
+    to = {from.data, {}, size_of(from.dtype) == 1, reinterpret_cast<uintptr_t>(from.data) % 32 == 0, {}};
+    for (int64_t axis = call.rank - 1, dense = 1; axis >= 0; dense *= call.shape[axis--]) {
+      to.strides[axis] = from.strides[axis];
+      to.flat = to.flat && from.strides[axis] == dense;
+    }
   };
   copy(work.out, call.out);
   for (int i = 0; i < call.inputs; ++i) copy(work.in[i], call.in[i]);
   return work;
 }
 
+bool is_transposing_copy(const MapCall& call) {
+  const int last = call.rank - 1;
+  const MapOperand& in = call.in[0];
+  return call.kernel == kCopy && last > 0 && in.data && in.dtype == call.dtype && call.out.dtype == call.dtype &&
+         call.out.strides[last] == 1 && in.strides[last - 1] == 1 && in.strides[last] > 1 &&
+         smaller(call.shape[last - 1], call.shape[last]) >= kTileSide / 4;
+}
+
+/// A dense array of `dtype` in the shape of a call.
+class Converted {
+ public:
+  Converted(const MapCall& call, DType dtype) : call_(call), operand_{nullptr, dtype, {}, {}} {
+    int64_t count = 1;
+    for (int axis = call.rank - 1; axis >= 0; count *= call.shape[axis--]) operand_.strides[axis] = count;
+    operand_.data = memory_.emplace(count * size_of(dtype)).data();
+  }
+  const MapOperand& operand() const { return operand_; }
+  void read(const MapOperand& from) const { copy(operand_, from); }
+  void write(const MapOperand& to) const { copy(to, operand_); }
+
+ private:
+  void copy(const MapOperand& to, const MapOperand& from) const {
+    MapCall call{kCopy, from.dtype, 1, call_.rank, {}, to, {from}};
+    for (int axis = 0; axis < call.rank; ++axis) call.shape[axis] = call_.shape[axis];
+    map(call);
+  }
+
+  const MapCall& call_;
+  MapOperand operand_;
+  std::optional<Scratch<char>> memory_;
+};
+
 template <class T>
 void map_as(const MapCall& call) {
-  const int64_t columns = call.shape[call.rank - 1];
-  int64_t packed = 0;
-  if constexpr (std::is_floating_point_v<T>) {
-    constexpr int64_t kWorthTwoLaunches = 1 << 16;
-    const int64_t tail = columns % kPackSize<T>;
-    if ((tail == 0 || columns >= kWorthTwoLaunches) && moves_in_packs(call)) {
-      static const PackKernels<T> kernels;
-      packed = columns - tail;
-      const Work<T> work = describe<T>(call, 0, packed, kPackSize<T>);
-      launch(kernels.of[call.kernel], threads_for(work.pieces), work);
-    }
+  static const Kernels<T> kernels;
+  for (int i = 0; i < call.inputs; ++i) {
+    if (!call.in[i].data || call.in[i].dtype == call.dtype || call.in[i].dtype == DType::u8) continue;
+    const Converted input(call, call.dtype);
+    input.read(call.in[i]);
+    MapCall plain = call;
+    plain.in[i] = input.operand();
+    return map_as<T>(plain);
   }
-  if (packed == columns) return;
-  const Work<T> work = describe<T>(call, packed, columns, 1);
-  launch(map_elements<T>, threads_for(work.pieces), work);
+  const bool compares = kernels.compares[call.kernel];
+  if (call.kernel != kCopy && (compares ? size_of(call.out.dtype) > 1 : call.out.dtype != call.dtype)) {
+    const Converted result(call, compares ? DType::u8 : call.dtype);
+    MapCall plain = call;
+    plain.out = result.operand();
+    map_as<T>(plain);
+    return result.write(call.out);
+  }
+  const Work<T> work = describe<T>(call);
+  const int64_t count = work.extents.count, columns = work.extents.columns;
+  if (is_transposing_copy(call)) {
+    const int64_t rows = call.shape[call.rank - 2], across = ceil_div(columns, kTileSide),
+                  down = ceil_div(rows, kTileSide);
+    return launch(transpose_tiles<T>, {count / (rows * columns) * down * across}, work, rows, Divisor(across),
+                  Divisor(down));
+  }
+  launch(call.kernel == kCopy ? kernels.copy_to[static_cast<int>(call.out.dtype)] : kernels.of[call.kernel],
+         threads_for(ceil_div(count, kPerThread<T>)), work);
+}
+
+/// Copies to a dense array of the given shape.
+void copy(const MapOperand& from, void* to, int64_t batches, int64_t rows, int64_t columns) {
+  map({kCopy, from.dtype, 1, 3, {batches, rows, columns}, {to, from.dtype, {}, {rows * columns, columns, 1}}, {from}});
 }
 
 }  // namespace
 
 void map(const MapCall& call) {
   on_number(call.dtype, [&]<class T>(T) { map_as<T>(call); });
+}
+
+void transpose(DType dtype, const void* from, void* to, int64_t batches, int64_t rows, int64_t columns) {
+  copy({const_cast<void*>(from), dtype, {}, {rows * columns, 1, columns}}, to, batches, columns, rows);
+}
+
+void repeat_row(DType dtype, const void* row, void* to, int64_t rows, int64_t columns) {
+  copy({const_cast<void*>(row), dtype, {}, {0, 0, 1}}, to, 1, rows, columns);
 }
 
 }  // namespace reel::gpu

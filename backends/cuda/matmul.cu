@@ -2,7 +2,6 @@
 
 #include <cublas_v2.h>
 
-#include "../formulas.hpp"
 #include "context.hpp"
 #include "kernels.hpp"
 
@@ -50,19 +49,6 @@ struct Transposed {
   }
 };
 
-void fill_rows_with_bias(const MatmulCall& call) {
-  MapCall copy{};
-  copy.kernel = formula::kernel_of<formula::Copy>;
-  copy.dtype = call.dtype;
-  copy.inputs = 1;
-  copy.rank = 2;
-  copy.shape[0] = call.batches * call.m;
-  copy.shape[1] = call.n;
-  copy.out = {call.out, call.dtype, {}, {call.n, 1}};
-  copy.in[0] = {const_cast<void*>(call.bias), call.dtype, {}, {0, 1}};
-  map(copy);
-}
-
 }  // namespace
 
 void gemm(const Gemm& call) {
@@ -100,7 +86,7 @@ void gemm(const Gemm& call) {
 }
 
 void matmul(const MatmulCall& call) {
-  if (call.bias) fill_rows_with_bias(call);
+  if (call.bias) repeat_row(call.dtype, call.bias, call.out, call.batches * call.m, call.n);
   gemm({call.dtype, call.batches, call.m, call.n, call.k, call.a, call.b, call.out, call.m * call.n, call.n, 1,
         call.bias || call.accumulate ? 1.0 : 0.0});
 }

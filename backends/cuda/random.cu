@@ -29,7 +29,26 @@ REEL_KERNEL void draw(const RandomCall call) {
   values.store_up_to(static_cast<T*>(call.out) + first, call.count - first);
 }
 
+template <class T>
+REEL_KERNEL void drop(const DropoutCall call, const T gain) {
+  const int64_t first = thread_index() * 4;
+  if (first >= call.count) return;
+  auto values = Pack<T, 4>::load_up_to(static_cast<const T*>(call.x) + first, call.count - first);
+  const RandomBlock block = philox(call.seed, call.stream, thread_index());
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    values.at[i] = block.uniform<float>(i) < static_cast<float>(call.probability) ? 0 : values.at[i] * gain;
+  }
+  values.store_up_to(static_cast<T*>(call.out) + first, call.count - first);
+}
+
 }  // namespace
+
+void dropout(const DropoutCall& call) {
+  on_float(call.dtype, [&]<class T>(T) {
+    launch(drop<T>, threads_for(ceil_div(call.count, 4)), call, static_cast<T>(dropout_gain(call.probability)));
+  });
+}
 
 void random(const RandomCall& call) {
   const auto run = [&]<class T>(T) { launch(draw<T>, threads_for(ceil_div(call.count, kRandomPerBlock<T>)), call); };

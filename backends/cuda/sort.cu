@@ -3,12 +3,15 @@
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
 
+#include "context.hpp"
 #include "sort.hpp"
 
 namespace reel::gpu {
 
 void Pairs::sort(uint64_t largest) {
   if (largest == 0) return;
+  // CUB's first call loads code, and if memory is out then, it keeps that error for all later calls.
+  if (!context().has_sorted.exchange(true)) empty_cache();
   const int bits = static_cast<int>(std::bit_width(largest));
   cub::DoubleBuffer<uint64_t> key_halves(keys_.data(), keys_.data() + count_);
   cub::DoubleBuffer<int64_t> item_halves(items_.data(), items_.data() + count_);

@@ -26,6 +26,7 @@ Backend kernel_table() {
       .scatter_add = entry<scatter_add>,
       .iota = entry<iota>,
       .random = entry<random>,
+      .dropout = entry<dropout>,
       .matmul = entry<matmul>,
       .softmax = entry<softmax>,
       .softmax_backward = entry<softmax_backward>,

@@ -8,6 +8,10 @@
 #define REEL_DEVICE __device__ __forceinline__
 #define REEL_KERNEL __global__ __launch_bounds__(::reel::gpu::kBlock)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the index of a loop that is unrolled, so that arrays stay in
+// registers.
+#define REEL_EACH_OF(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
 namespace reel::gpu {
 
 REEL_DEVICE int64_t thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
@@ -43,7 +47,9 @@ struct alignas(sizeof(T) * kSize) Pack {
   }
 
  private:
-  static REEL_DEVICE bool is_whole(const T* first, int64_t count) { return count >= kSize && aligned(first); }
+  static REEL_DEVICE bool is_whole(const T* first, int64_t count) {
+    return count >= kSize && reinterpret_cast<uintptr_t>(first) % sizeof(Pack) == 0;
+  }
 };
 
 /// Divides numbers below 2^31 by a multiplication (Granlund and Montgomery, 1994), and larger ones the slow way.
@@ -56,13 +62,20 @@ class Divisor {
     factor_ = static_cast<uint32_t>((((int64_t{1} << shift_) - divisor) << 32) / divisor + 1);
   }
 
-  struct Result {
-    int64_t quotient, remainder;
+  template <class Index>
+  struct Split {
+    Index quotient, remainder;
   };
-  REEL_DEVICE Result divide(int64_t n) const {
+  using Result = Split<int64_t>;
+
+  /// With a 32-bit Index, the divisor must fit it too.
+  template <class Index>
+  REEL_DEVICE Split<Index> divide(Index n) const {
     const auto low = static_cast<uint32_t>(n);
-    const int64_t quotient = (n | divisor_) > INT32_MAX ? n / divisor_ : (__umulhi(low, factor_) + low) >> shift_;
-    return {quotient, n - quotient * divisor_};
+    const auto divisor = static_cast<Index>(divisor_);
+    const bool wide = sizeof(Index) > 4 && (n | divisor) > INT32_MAX;
+    const Index quotient = wide ? n / divisor : static_cast<Index>((__umulhi(low, factor_) + low) >> shift_);
+    return {quotient, n - quotient * divisor};
   }
 
  private:

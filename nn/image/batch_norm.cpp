@@ -5,6 +5,8 @@
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../autograd/write.hpp"
+#include "../sequence/composite.hpp"
+#include "../sequence/standardize.hpp"
 
 namespace reel::nn {
 namespace {
@@ -14,11 +16,11 @@ using core::fail;
 using tape::Backward;
 
 enum NormInput : uint8_t { kValues, kScale, kShift };
-constexpr int kMean = tape::Saved::extra(0), kInverseDeviation = tape::Saved::extra(1);
+constexpr int kStandardizers = tape::Saved::extra(0);
 
 /// The part of a call that both passes have. `x` is dense, in any order of its axes.
 backend::BatchNormCall norm_call(const BatchNormOptions& options, const Array& x, const Array* weight,
-                                 const Array& mean, const Array& inverse_deviation) {
+                                 const Array& standardizers) {
   const int64_t channels = x.shape()[1], inner = channels > 1 ? x.strides()[1] : x.shape().product(2, x.rank());
   backend::BatchNormCall call{};
   call.dtype = x.dtype();
@@ -28,20 +30,19 @@ backend::BatchNormCall norm_call(const BatchNormOptions& options, const Array& x
   call.eps = options.eps;
   call.x = x.data();
   call.weight = weight ? weight->data() : nullptr;
-  call.mean = mean.data();
-  call.inverse_deviation = inverse_deviation.data();
+  call.standardizers = standardizers.data();
   return call;
 }
 
 void give_fused_norm_gradients(Backward& pass) {
-  const Array &x = pass.saved(kValues), &mean = pass.saved(kMean);
+  const Array& x = pass.saved(kValues);
   // The gradient of x replaces that of the result, once that is in the layout of x and is ours.
   const bool fits = pass.grad().array().permuted(x.memory_order()).is_contiguous();
   Array result = fits && (pass.owns_grad() || !pass.wants(kValues)) ? pass.grad().array() : Array::like(x, x.dtype());
   if (!fits) core::copy_into(result, pass.grad().array());
-  Array weight_grad = Array::like(mean, x.dtype()), bias_grad = Array::like(mean, x.dtype());
+  Array weight_grad({x.shape()[1]}, x.dtype(), x.backend()), bias_grad = Array::like(weight_grad, x.dtype());
   backend::BatchNormCall call =
-      norm_call(pass.attributes<BatchNormOptions>(), x, pass.find(kScale), mean, pass.saved(kInverseDeviation));
+      norm_call(pass.attributes<BatchNormOptions>(), x, pass.find(kScale), pass.saved(kStandardizers));
   call.grad = (fits ? pass.grad().array() : result).data();
   call.out = pass.wants(kValues) ? result.data() : nullptr;
   call.weight_grad = weight_grad.data();
@@ -52,30 +53,23 @@ void give_fused_norm_gradients(Backward& pass) {
   if (pass.wants(kShift)) pass.give(kShift, std::move(bias_grad));
 }
 
-/// The same in differentiable ops, with the batch's statistics computed again.
 void give_composite_norm_gradients(Backward& pass) {
   const auto& options = pass.attributes<BatchNormOptions>();
-  const Tensor x = pass.input(kValues), weight = pass.input(kScale), &grad = pass.grad();
-  const bool from_batch = options.training && x.numel() > 0;
-  Axes others = 0;
-  Shape per_channel = x.shape()[1];
-  for (int axis = 2; axis < x.ndim(); ++axis) others.push_back(axis), per_channel.push_back(1);
-  const auto saved = [&](int source) { return Tensor(pass.saved(source)).reshape(per_channel); };
-  const auto average = [&](const Tensor& values) { return values.mean(others, true); };
-
-  const Tensor centred = x - (from_batch ? average(x) : saved(kMean));
-  const Tensor inverse = from_batch ? rsqrt(average(centred * centred) + options.eps) : saved(kInverseDeviation);
-  const Tensor normal = centred * inverse, product = grad * normal;
-  if (pass.wants(kScale)) pass.give(kScale, product.sum(others));
-  if (pass.wants(kShift)) pass.give(kShift, grad.sum(others));
-  if (!pass.wants(kValues)) return;
-  const Tensor scale = weight.defined() ? inverse * weight.reshape(per_channel) : inverse;
-  pass.give(kValues, scale * (from_batch ? grad - average(grad) - normal * average(product) : grad));
+  tape::give_through(pass, [&](const Tensors& in) {
+    const Tensor& x = in[kValues];
+    Axes others = 0;
+    Shape per_channel = x.shape()[1];
+    for (int axis = 2; axis < x.ndim(); ++axis) others.push_back(axis), per_channel.push_back(1);
+    Tensor y = tape::Standardizing{others, true, options.training, options.eps}(x, pass.saved(kStandardizers));
+    if (in[kScale].defined()) y = y * in[kScale].reshape(per_channel);
+    return in[kShift].defined() ? y + in[kShift].reshape(per_channel) : y;
+  });
 }
 
 constexpr tape::Op kBatchNorm{"batch_norm", [](Backward& pass) {
-                                pass.builds_graph() || pass.grad().numel() == 0 ? give_composite_norm_gradients(pass)
-                                                                                : give_fused_norm_gradients(pass);
+                                if (pass.grad().numel() == 0) return tape::give_zeros(pass);
+                                pass.builds_graph() ? give_composite_norm_gradients(pass)
+                                                    : give_fused_norm_gradients(pass);
                               }};
 
 void check_norm_options(const char* op, double momentum, double eps) {
@@ -114,8 +108,6 @@ void check_norm_operands(const Tensor& x, const Tensor& running_mean, const Tens
   }
 }
 
-Tensor channel_vector(const Tensor& x, DType dtype) { return x.defined() ? x.to(dtype).contiguous() : x; }
-
 }  // namespace
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
@@ -124,16 +116,13 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   check_norm_operands(x, running_mean, running_var, weight, bias, options.training);
   check_norm_options(kBatchNorm.name, options.momentum, options.eps);
   const Tensor values = x.array().is_dense() ? x.to(dtype) : x.to(dtype).contiguous();
-  const Tensor scale = channel_vector(weight, dtype), shift = channel_vector(bias, dtype);
-  const Tensor means = channel_vector(running_mean, dtype), variances = channel_vector(running_var, dtype);
+  const Tensor scale = tape::dense_as(weight, dtype), shift = tape::dense_as(bias, dtype);
+  const Tensor means = tape::dense_as(running_mean, dtype), variances = tape::dense_as(running_var, dtype);
   const core::Backend& on = x.array().backend();
-  const Array statistics[] = {{x.shape()[1], dtype, on}, {x.shape()[1], dtype, on}};
+  const Array standardizers = tape::new_standardizers(x.shape()[1], dtype, on);
   Array result = Array::like(values.array(), dtype);
-  if (x.numel() == 0) {
-    for (const Array& unused : statistics) core::fill(unused, 0);
-  } else {
-    backend::BatchNormCall call =
-        norm_call(options, values.array(), tape::array_or_null(scale), statistics[0], statistics[1]);
+  if (x.numel() > 0) {
+    backend::BatchNormCall call = norm_call(options, values.array(), tape::array_or_null(scale), standardizers);
     const auto data = [](const Tensor& t) { return t.defined() ? t.array().data() : nullptr; };
     call.bias = data(shift);
     call.out = result.data();
@@ -155,7 +144,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
     }
   }
   return tape::record(kBatchNorm, std::move(result), {&values, &scale, &shift},
-                      {.inputs = tape::input_bit(kValues) | tape::input_bit(kScale), .extras = statistics}, options);
+                      {.inputs = tape::Keep::kAll, .extras = {&standardizers, 1}}, options);
 }
 
 template <int kSpatialAxes>

@@ -9,6 +9,14 @@
 
 namespace reel::tape {
 
+/// The backward of an op whose result is empty.
+inline void give_zeros(Backward& pass) {
+  const core::Array& grad = pass.grad().array();
+  for (int i = 0; i < pass.input_count(); ++i) {
+    if (pass.wants(i)) pass.give(i, core::full(pass.input_shape(i), 0, grad.dtype(), grad.backend()));
+  }
+}
+
 /// A backward that differentiates `composite(inputs)`, for an op that saved every input.
 template <class Composite>
 void give_through(Backward& pass, Composite composite) {

@@ -6,4 +6,5 @@ sources += files(
   'norms.cpp',
   'recurrent_op.cpp',
   'recurrent.cpp',
+  'standardize.cpp',
 )

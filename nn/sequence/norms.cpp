@@ -4,8 +4,8 @@
 
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
-#include "../../backends/formulas/sequence.hpp"
 #include "composite.hpp"
+#include "standardize.hpp"
 
 namespace reel::nn {
 namespace {
@@ -21,8 +21,8 @@ struct Normalising {
   int axes;
   double eps;
 
-  backend::RowNormCall call(const Array& x, const Array* weight, const Array& moments) const {
-    const int64_t rows = moments.count() / 2;
+  backend::RowNormCall call(const Array& x, const Array* weight, const Array& standardizers) const {
+    const int64_t rows = standardizers.shape()[1];
     return {.dtype = x.dtype(),
             .rows = rows,
             .length = x.count() / rows,
@@ -30,16 +30,13 @@ struct Normalising {
             .eps = eps,
             .x = x.data(),
             .weight = tape::data_or_null(weight),
-            .moments = moments.data()};
+            .standardizers = standardizers.data()};
   }
 
-  Tensor composite(const Tensors& in) const {
+  Tensor composite(const Tensors& in, const Array& standardizers) const {
     Axes last;
     for (int i = 1; i <= axes; ++i) last.push_back(-i);
-    Tensor y = centred ? in[kRows] - in[kRows].mean(last, true) : in[kRows];
-    const Tensor shrink = 1 / maximum(abs(Tensor(y.array())).max(last, true), 1);  // So that no square overflows.
-    y = y * shrink;
-    y = y * formula::inverse_deviation(square(y).mean(last, true), eps * square(shrink));
+    Tensor y = tape::Standardizing{last, centred, true, eps}(in[kRows], standardizers);
     if (in[kGain].defined()) y = y * in[kGain];
     return in[kOffset].defined() ? y + in[kOffset] : y;
   }
@@ -48,16 +45,14 @@ struct Normalising {
 void row_norm_backward(Backward& pass) {
   const auto& how = pass.attributes<Normalising>();
   const Array& x = pass.saved(kRows);
-  if (x.count() == 0) {
-    for (const int input : {kRows, kGain, kOffset}) {
-      if (pass.wants(input)) pass.give(input, core::full(pass.input_shape(input), 0, x.dtype(), x.backend()));
-    }
-    return;
+  if (x.count() == 0) return tape::give_zeros(pass);
+  const Array& standardizers = pass.saved(tape::Saved::extra(0));
+  if (pass.builds_graph()) {
+    return tape::give_through(pass, [&](const Tensors& in) { return how.composite(in, standardizers); });
   }
-  if (pass.builds_graph()) return tape::give_through(pass, [&](const Tensors& in) { return how.composite(in); });
 
   const Array grad = core::contiguous(pass.grad().array());
-  backend::RowNormCall call = how.call(x, pass.find(kGain), pass.saved(tape::Saved::extra(0)));
+  backend::RowNormCall call = how.call(x, pass.find(kGain), standardizers);
   call.grad = grad.data();
   Array x_grad, affine_grad;
   if (pass.wants(kRows)) {
@@ -113,16 +108,16 @@ Tensor row_norm(const tape::Op& op, const Tensor& given_x, const Tensor& given_w
   const Tensor x = tape::dense_as(given_x, dtype), weight = tape::dense_as(given_weight, dtype),
                bias = tape::dense_as(given_bias, dtype);
   const core::Backend& on = x.array().backend();
-  const Array moments({2, x.shape().product(0, x.ndim() - how.axes)}, dtype, on);
+  const Array standardizers = tape::new_standardizers(x.shape().product(0, x.ndim() - how.axes), dtype, on);
   Array result(x.shape(), dtype, on);
   if (result.count() > 0) {
-    backend::RowNormCall call = how.call(x.array(), tape::array_or_null(weight), moments);
+    backend::RowNormCall call = how.call(x.array(), tape::array_or_null(weight), standardizers);
     call.bias = tape::data_or_null(tape::array_or_null(bias));
     call.out = result.data();
     core::launch(on, on.sequence.row_norm, call);
   }
   return tape::record(op, std::move(result), {&x, &weight, &bias},
-                      {.inputs = tape::Keep::kAll, .extras = {&moments, 1}}, how);
+                      {.inputs = tape::Keep::kAll, .extras = {&standardizers, 1}}, how);
 }
 
 NormOptions module_options(const char* op, const NormOptions& options) {

@@ -17,6 +17,7 @@ Status gather(const IndexCall& call);
 Status scatter_add(const IndexCall& call);
 Status iota(int64_t* out, int64_t count);
 Status random(const RandomCall& call);
+Status dropout(const DropoutCall& call);
 Status matmul(const MatmulCall& call);
 Status softmax(const SoftmaxCall& call);
 Status softmax_backward(const SoftmaxCall& call);

@@ -24,19 +24,22 @@ void make_chunk_normal(T* values, int64_t count) {
   for (int64_t i = 0; i < pairs; ++i) values[2 * i] = first[i], values[2 * i + 1] = second[i];
 }
 
-template <class T>
-void fill_chunk(const RandomCall& call, int64_t start, int64_t count) {
-  constexpr int kPerBlock = kRandomPerBlock<T>;
-  T values[kChunk];
-  const uint64_t seed = call.seed, stream = call.stream, first = start / kPerBlock;
-  const int64_t blocks = ceil_div(count, kPerBlock);
-  // Apart, since the compiler can vectorise the first loop but not always the second.
-  RandomBlock bits[kChunk / kPerBlock];
-  for (int64_t b = 0; b < blocks; ++b) {
+/// A loop of its own, since the compiler can vectorise it but not always the one that uses the bits.
+REEL_INLINE void draw_blocks(uint64_t seed, uint64_t stream, uint64_t first, int64_t count, RandomBlock* bits) {
+  for (int64_t b = 0; b < count; ++b) {
     const RandomBlock block = philox(seed, stream, first + b);
     REEL_UNROLL
     for (int i = 0; i < 4; ++i) bits[b].word[i] = block.word[i];
   }
+}
+
+template <class T>
+void fill_chunk(const RandomCall& call, int64_t start, int64_t count) {
+  constexpr int kPerBlock = kRandomPerBlock<T>;
+  T values[kChunk];
+  const int64_t blocks = ceil_div(count, kPerBlock);
+  RandomBlock bits[kChunk / kPerBlock];
+  draw_blocks(call.seed, call.stream, start / kPerBlock, blocks, bits);
   for (int64_t b = 0; b < blocks; ++b) {
     REEL_UNROLL
     for (int i = 0; i < kPerBlock; ++i) {
@@ -53,16 +56,41 @@ void fill_chunk(const RandomCall& call, int64_t start, int64_t count) {
   __builtin_memcpy(static_cast<T*>(call.out) + start, values, count * sizeof(T));
 }
 
+template <class T>
+void drop_chunk(const DropoutCall& call, int64_t start, int64_t count) {
+  using V = Vec<T>;
+  RandomBlock bits[kChunk / 4];
+  draw_blocks(call.seed, call.stream, start / 4, ceil_div(count, 4), bits);
+  T draws[kChunk];
+  for (int64_t b = 0; b < ceil_div(count, 4); ++b) {
+    REEL_UNROLL
+    for (int i = 0; i < 4; ++i) draws[4 * b + i] = bits[b].uniform<float>(i);
+  }
+  const V probability = static_cast<float>(call.probability), gain = dropout_gain(call.probability);
+  const T* x = static_cast<const T*>(call.x) + start;
+  T* out = static_cast<T*>(call.out) + start;
+  for_vectors<T>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
+    select(V::load(draws + i, lanes) < probability, 0, V::load(x + i, lanes) * gain).store(out + i, lanes);
+  });
+}
+
+template <class Call>
+Status in_chunks(const Call& call, void (*chunk)(const Call&, int64_t start, int64_t count)) {
+  parallel_for(ceil_div(call.count, kChunk), parts_for(16 * call.count), [&](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i) chunk(call, i * kChunk, smaller(kChunk, call.count - i * kChunk));
+  });
+  return Status::ok;
+}
+
 }  // namespace
 
 Status random(const RandomCall& call) {
-  const auto fill = call.dtype == DType::f32   ? fill_chunk<float>
-                    : call.dtype == DType::f64 ? fill_chunk<double>
-                                               : fill_chunk<int64_t>;
-  parallel_for(ceil_div(call.count, kChunk), parts_for(16 * call.count), [&](int64_t begin, int64_t end, int) {
-    for (int64_t i = begin; i < end; ++i) fill(call, i * kChunk, smaller(kChunk, call.count - i * kChunk));
-  });
-  return Status::ok;
+  if (!is_float(call.dtype)) return in_chunks(call, fill_chunk<int64_t>);
+  return with_float(call.dtype, [&]<class T>(T) { return in_chunks(call, fill_chunk<T>); });
+}
+
+Status dropout(const DropoutCall& call) {
+  return with_float(call.dtype, [&]<class T>(T) { return in_chunks(call, drop_chunk<T>); });
 }
 
 }  // namespace reel::cpu::REEL_TIER

@@ -13,8 +13,6 @@
 
 #include "../../dtype.hpp"
 
-#define REEL_LAMBDA __attribute__((always_inline))
-
 namespace reel::cpu::REEL_TIER {
 
 #if defined(__AVX512F__) || defined(__aarch64__)

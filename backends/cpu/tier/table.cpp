@@ -17,6 +17,7 @@ extern constinit const Backend table{
     .scatter_add = scatter_add,
     .iota = iota,
     .random = random,
+    .dropout = dropout,
     .matmul = matmul,
     .softmax = softmax,
     .softmax_backward = softmax_backward,

@@ -11,17 +11,24 @@ namespace {
 
 /// A group is summed directly if each tap has at most this many weights.
 constexpr int64_t kNarrowGroup = 16;
-/// The patches of one turn, unless a single image has more.
+/// The patches of one piece, unless a single image has more.
 constexpr int64_t kPatchBytes = 128 << 20;
 
-/// A call, with its sizes worked out. Patches are (pixel of y, group, tap, channel).
-template <class T>
+bool is_narrow(const ConvolutionCall& call) { return call.x_channels * call.y_channels <= kNarrowGroup; }
+
+/// A call, with its sizes worked out. Patches are (pixel of y, group, tap, channel). A thread's pack holds channels of
+/// one group or, in a depthwise convolution, neighbouring groups.
+template <class K>
 struct Convolution {
-  explicit Convolution(const ConvolutionCall& call)
-      : w(call.windows),
-        groups(call.groups),
-        in(call.x_channels),
-        out(call.y_channels),
+  using T = typename K::T;
+  using Index = typename K::Index;
+  using Channels = typename K::Channels;
+
+  Convolution(const ConvolutionCall& call, const WindowsOf<Index>& windows)
+      : w(windows),
+        groups(static_cast<Index>(call.groups)),
+        in(static_cast<Index>(call.x_channels)),
+        out(static_cast<Index>(call.y_channels)),
         taps(w.rows.size * w.columns.size),
         by_in(in),
         by_out(out),
@@ -32,240 +39,270 @@ struct Convolution {
         y(static_cast<T*>(call.y)),
         bias(static_cast<T*>(call.bias)) {}
 
-  bool is_narrow() const { return in * out <= kNarrowGroup; }
   /// Whether x is its own matrix of patches.
   bool is_pointwise() const {
-    const auto same = [](const Slide& s) {
+    const auto same = [](const SlideOf<Index>& s) {
       return s.size == 1 && s.stride == 1 && s.padding == 0 && s.input == s.output;
     };
     return same(w.rows) && same(w.columns);
   }
-  int64_t pixels() const { return w.batch * w.rows.output * w.columns.output; }
-  int64_t depth() const { return taps * in; }
-  int64_t weights() const { return groups * out * depth(); }
+  REEL_INLINE Index pixels() const { return w.batch * w.rows.output * w.columns.output; }
+  REEL_INLINE Index lanes() const { return groups * out; }
+  REEL_INLINE Index depth() const { return taps * in; }
+  REEL_INLINE Index weights() const { return lanes() * depth(); }
 
-  /// What a window sees through one tap: zero in the padding.
-  REEL_DEVICE T seen(const PixelPlace& window, int64_t tap, int64_t channel) const {
-    const Divisor::Result in_kernel = by_width.divide(tap);
-    const int64_t row = window.row * w.rows.stride - w.rows.padding + in_kernel.quotient * w.rows.dilation;
-    const int64_t column =
-        window.column * w.columns.stride - w.columns.padding + in_kernel.remainder * w.columns.dilation;
-    if (row < 0 || row >= w.rows.input || column < 0 || column >= w.columns.input) return 0;
-    return x[((window.image * w.rows.input + row) * w.columns.input + column) * groups * in + channel];
+  /// What a window sees through one tap: zeros in the padding.
+  REEL_DEVICE Channels seen(const PixelPlace<Index>& window, Index down, Index across, Index channel) const {
+    const Index row = window.row * w.rows.stride - w.rows.padding + down * w.rows.dilation;
+    const Index column = window.column * w.columns.stride - w.columns.padding + across * w.columns.dilation;
+    if (row < 0 || row >= w.rows.input || column < 0 || column >= w.columns.input) return {};
+    return Channels::load(x + ((window.image * w.rows.input + row) * w.columns.input + column) * groups * in + channel);
   }
 
-  Windows w;
-  int64_t groups, in, out, taps;
+  /// For the direct kernels. With packs, they get the weight transposed, so that a pack of it is adjacent.
+  REEL_DEVICE Channels weights_at(Index lane, Index entry) const {
+    return Channels::load(weight + (K::kSize > 1 ? entry * lanes() + lane : lane * depth() + entry));
+  }
+
+  REEL_DEVICE void store_with_bias(Channels totals, Index channel, T* to) const {
+    if (bias)
+      REEL_EACH_OF (i, K::kSize) totals.at[i] += bias[channel + i];
+    totals.store(to);
+  }
+
+  WindowsOf<Index> w;
+  Index groups, in, out, taps;
   Divisor by_in, by_out, by_taps, by_width;
   T *x, *weight, *y, *bias;
 };
 
-template <class T>
-REEL_KERNEL void unfold(const Convolution<T> c, const Places places, T* patches) {
-  const int64_t index = thread_index();
-  if (index >= places.count) return;
-  const PixelPlace at = places[index];
-  const Divisor::Result channel = c.by_in.divide(at.channel), tap = c.by_taps.divide(channel.quotient);
-  patches[index] = c.seen(at, tap.remainder, tap.quotient * c.in + channel.remainder);
+template <class T, int kSize>
+REEL_DEVICE void add_product(Pack<T, kSize>& totals, const Pack<T, kSize> a, const Pack<T, kSize> b) {
+  REEL_EACH_OF (i, kSize) totals.at[i] = std::fma(a.at[i], b.at[i], totals.at[i]);
 }
 
-/// Writes x from the gradient of its patches or, if there is none, directly from y and the weight.
-template <class T>
-REEL_KERNEL void fold(const Convolution<T> c, const Places places, const T* patches) {
-  const int64_t index = thread_index();
-  if (index >= places.count) return;
-  const PixelPlace at = places[index];
-  const Divisor::Result split = c.by_in.divide(at.channel);
-  const int64_t group = split.quotient, channel = split.remainder;
-  T total = 0;
-  for_windows_over(c.w, at, [&](int64_t pixel, int64_t down, int64_t across, int64_t /*row*/, int64_t /*column*/) {
+/// im2col.
+template <class K>
+REEL_KERNEL void unfold(const Convolution<K> c, const Places<K> places, typename K::T* patches) {
+  if (thread_index() >= places.count) return;
+  const auto index = static_cast<typename K::Index>(thread_index());
+  const auto at = places[index];
+  const auto channel = c.by_in.divide(at.channel), tap = c.by_taps.divide(channel.quotient);
+  const auto in_kernel = c.by_width.divide(tap.remainder);
+  c.seen(at, in_kernel.quotient, in_kernel.remainder, tap.quotient * c.in + channel.remainder)
+      .store(patches + index * K::kSize);
+}
+
+/// Writes x from the gradient of its patches (col2im) or, if there is none, directly from y and the weight.
+template <class K>
+REEL_KERNEL void fold(const Convolution<K> c, const Places<K> places, const typename K::T* patches) {
+  using Index = typename K::Index;
+  if (thread_index() >= places.count) return;
+  const auto index = static_cast<Index>(thread_index());
+  const auto at = places[index];
+  const auto split = c.by_in.divide(at.channel);
+  const Index group = split.quotient, channel = split.remainder;
+  typename K::Channels totals{};
+  for_windows_over(c.w, at, [&](Index pixel, Index down, Index across, Index /*row*/, Index /*column*/) {
     if (c.w.rows.dilation > 1 || c.w.columns.dilation > 1) {
       if (down % c.w.rows.dilation != 0 || across % c.w.columns.dilation != 0) return;
       down /= c.w.rows.dilation;
       across /= c.w.columns.dilation;
     }
-    const int64_t tap = down * c.w.columns.size + across, window = pixel * c.groups + group;
+    const Index tap = down * c.w.columns.size + across, window = pixel * c.groups + group;
     if (patches) {
-      total += patches[(window * c.taps + tap) * c.in + channel];
+      const auto values = K::Channels::load(patches + (window * c.taps + tap) * c.in + channel);
+      REEL_EACH_OF (i, K::kSize) totals.at[i] += values.at[i];
       return;
     }
-    for (int64_t o = 0; o < c.out; ++o) {
-      total = std::fma(c.y[window * c.out + o], c.weight[((group * c.out + o) * c.in + channel) * c.taps + tap], total);
+    for (Index o = 0; o < (K::kSize > 1 ? 1 : c.out); ++o) {
+      add_product(totals, K::Channels::load(c.y + window * c.out + o),
+                  c.weights_at(group * c.out + o, channel * c.taps + tap));
     }
   });
-  c.x[index] = c.bias ? total + c.bias[at.channel] : total;
+  c.store_with_bias(totals, at.channel, c.x + index * K::kSize);
 }
 
-template <class T>
-REEL_KERNEL void convolve_directly(const Convolution<T> c, const Places places) {
-  const int64_t index = thread_index();
-  if (index >= places.count) return;
-  const PixelPlace at = places[index];
-  const int64_t first = c.by_out.divide(at.channel).quotient * c.in;
-  const T* weight = c.weight + at.channel * c.in * c.taps;
-  T total = 0;
-  for (int64_t channel = first; channel < first + c.in; ++channel) {
-    for (int64_t tap = 0; tap < c.taps; ++tap) total = std::fma(c.seen(at, tap, channel), *weight++, total);
+template <class K>
+REEL_KERNEL void convolve_directly(const Convolution<K> c, const Places<K> places) {
+  using Index = typename K::Index;
+  if (thread_index() >= places.count) return;
+  const auto index = static_cast<Index>(thread_index());
+  const auto at = places[index];
+  const Index first = c.by_out.divide(at.channel).quotient * c.in;
+  typename K::Channels totals{};
+  for (Index channel = first, entry = 0; channel < first + c.in; ++channel) {
+    for (Index down = 0; down < c.w.rows.size; ++down) {
+#pragma unroll 3
+      for (Index across = 0; across < c.w.columns.size; ++across, ++entry) {
+        add_product(totals, c.seen(at, down, across, channel), c.weights_at(at.channel, entry));
+      }
+    }
   }
-  c.y[index] = c.bias ? total + c.bias[at.channel] : total;
+  c.store_with_bias(totals, at.channel, c.y + index * K::kSize);
 }
 
-/// Each thread sums one weight's gradient over one piece of the pixels. Neighbours read neighbouring channels of y.
-template <class T>
-REEL_KERNEL void sum_weights_directly(const Convolution<T> c, const Places pixels, int64_t pieces, T* partial) {
-  const int64_t lanes = c.groups * c.out, depth = c.in * c.taps, index = thread_index();
-  const int64_t lane = index % lanes, entry = index / lanes % depth, piece = index / lanes / depth;
+/// Each thread sums the gradient of a pack of weights over one piece of the pixels. Neighbours read neighbouring
+/// channels of y.
+template <class K>
+REEL_KERNEL void sum_weights_directly(const Convolution<K> c, const Places<K> pixels, int64_t pieces,
+                                      typename K::T* partial) {
+  using Index = typename K::Index;
+  const int64_t packs = c.lanes() / K::kSize, piece = thread_index() / packs / c.depth();
   if (piece >= pieces) return;
-  const int64_t channel = lane / c.out * c.in + entry / c.taps, tap = entry % c.taps;
-  T total = 0;
-  for (int64_t pixel = piece; pixel < pixels.count; pixel += pieces) {
-    total = std::fma(c.seen(pixels[pixel], tap, channel), c.y[pixel * lanes + lane], total);
+  const auto lane = static_cast<Index>(thread_index() % packs * K::kSize);
+  const auto entry = static_cast<Index>(thread_index() / packs % c.depth());
+  const auto tap = c.by_taps.divide(entry), in_kernel = c.by_width.divide(tap.remainder);
+  const Index channel = lane / c.out * c.in + tap.quotient;
+  const auto end = static_cast<Index>((piece + 1) * pixels.count / pieces);
+  typename K::Channels totals{};
+#pragma unroll 4
+  for (auto pixel = static_cast<Index>(piece * pixels.count / pieces); pixel < end; ++pixel) {
+    add_product(totals, c.seen(pixels[pixel], in_kernel.quotient, in_kernel.remainder, channel),
+                K::Channels::load(c.y + pixel * c.lanes() + lane));
   }
-  partial[(piece * lanes + lane) * depth + entry] = total;
+  REEL_EACH_OF (i, K::kSize) partial[(piece * c.lanes() + lane + i) * c.depth() + entry] = totals.at[i];
 }
 
-/// Transposes each of a batch of matrices with `rows` and `columns`.
-template <class T>
-REEL_KERNEL void transpose_each(const T* from, T* to, int64_t count, int64_t rows, int64_t columns) {
-  const int64_t index = thread_index(), within = index % (rows * columns);
-  if (index < count) to[index] = from[index - within + within % rows * columns + within / rows];
-}
-
-template <class T>
-REEL_KERNEL void repeat_bias(const T* bias, T* out, const Places places) {
-  if (const int64_t index = thread_index(); index < places.count) out[index] = bias[places[index].channel];
+/// Calls `f` with a call whose weight is as Convolution::weights_at wants it.
+template <class K, class F>
+void with_direct_weight(Convolution<K> c, F f) {
+  const Scratch<typename K::T> transposed(K::kSize > 1 ? c.weights() : 0);
+  if (transposed.data()) {
+    transpose(dtype_of<typename K::T>, c.weight, transposed.data(), 1, c.lanes(), c.depth());
+    c.weight = transposed.data();
+  }
+  f(c);
 }
 
 /// The weight in the order of a patch: (group, out, tap, channel). It is a copy only if that differs from its own.
-template <class T>
+template <class K>
 class PatchWeight {
+  using T = typename K::T;
+
  public:
-  explicit PatchWeight(const Convolution<T>& c) : c_(c), copy_(c.in > 1 && c.taps > 1 ? c.weights() : 0) {}
+  explicit PatchWeight(const Convolution<K>& c) : c_(c), copy_(c.in > 1 && c.taps > 1 ? c.weights() : 0) {}
 
   T* data() const { return copy_.data() ? copy_.data() : c_.weight; }
-  void read() const { transpose(c_.weight, data(), c_.in, c_.taps); }
-  void write() const { transpose(data(), c_.weight, c_.taps, c_.in); }
-
- private:
-  void transpose(const T* from, T* to, int64_t rows, int64_t columns) const {
-    if (from != to) launch(transpose_each<T>, threads_for(c_.weights()), from, to, c_.weights(), rows, columns);
+  void read() const {
+    if (copy_.data()) transpose(dtype_of<T>, c_.weight, data(), c_.lanes(), c_.in, c_.taps);
+  }
+  void write() const {
+    if (copy_.data()) transpose(dtype_of<T>, data(), c_.weight, c_.lanes(), c_.taps, c_.in);
   }
 
-  const Convolution<T>& c_;
+ private:
+  const Convolution<K>& c_;
   Scratch<T> copy_;
 };
 
-/// Calls `turn(part, patches)` on a few images at a time. With `unfolds`, the patches hold the windows of x.
-template <class T, class Turn>
-void in_turns(const Convolution<T>& c, bool unfolds, Turn turn) {
-  if (unfolds && c.is_pointwise()) return turn(c, c.x);
+/// Calls `visit(part, patches)` on a few images at a time. With `unfolds`, the patches hold the windows of x.
+template <class K, class Visit>
+void in_pieces(const Convolution<K>& c, bool unfolds, Visit visit) {
+  using T = typename K::T;
+  if (unfolds && c.is_pointwise()) return visit(c, c.x);
   const int64_t pixels = c.pixels() / c.w.batch, width = c.groups * c.depth();
   const int64_t images = smaller(c.w.batch, ceil_div(kPatchBytes / int64_t{sizeof(T)}, pixels * width));
   const Scratch<T> patches(images * pixels * width);
   for (int64_t first = 0; first < c.w.batch; first += images) {
-    Convolution<T> part = c;
-    part.w.batch = smaller(images, c.w.batch - first);
+    Convolution<K> part = c;
+    part.w.batch = static_cast<typename K::Index>(smaller(images, c.w.batch - first));
     part.x += first * c.w.rows.input * c.w.columns.input * c.groups * c.in;
-    part.y += first * pixels * c.groups * c.out;
-    const Places places = Places::of_y(part.w, width);
-    if (unfolds) launch(unfold<T>, threads_for(places.count), part, places, patches.data());
-    turn(part, patches.data());
+    part.y += first * pixels * c.lanes();
+    const auto places = Places<K>::of_y(part.w, c.groups * c.depth());
+    if (unfolds) launch(unfold<K>, threads_for(places.count), part, places, patches.data());
+    visit(part, patches.data());
   }
 }
 
-template <class T>
-void write_y(const Convolution<T>& c) {
-  const int64_t lanes = c.groups * c.out, depth = c.depth();
-  const Places places = Places::of_y(c.w, lanes);
-  if (c.is_narrow()) return launch(convolve_directly<T>, threads_for(places.count), c, places);
-  if (c.bias) launch(repeat_bias<T>, threads_for(places.count), c.bias, c.y, places);
-  const PatchWeight<T> weight(c);
+template <class K>
+void write_y(const Convolution<K>& c, bool narrow) {
+  using T = typename K::T;
+  if (narrow) {
+    const auto places = Places<K>::of_y(c.w, c.lanes());
+    return with_direct_weight(
+        c, [&](const auto& direct) { launch(convolve_directly<K>, threads_for(places.count), direct, places); });
+  }
+  const int64_t depth = c.depth();
+  if (c.bias) repeat_row(dtype_of<T>, c.bias, c.y, c.pixels(), c.lanes());
+  const PatchWeight<K> weight(c);
   weight.read();
-  in_turns(c, true, [&](const Convolution<T>& part, T* patches) {
-    gemm({dtype_of<T>,
-          c.groups,
-          part.pixels(),
-          c.out,
-          depth,
-          {patches, depth, c.groups * depth, 1},
-          {weight.data(), c.out * depth, 1, depth},
-          part.y,
-          c.out,
-          lanes,
-          1,
+  in_pieces(c, true, [&](const Convolution<K>& part, T* patches) {
+    const Matrix windows{patches, depth, c.groups * depth, 1}, filters{weight.data(), c.out * depth, 1, depth};
+    gemm({dtype_of<T>, c.groups, part.pixels(), c.out, depth, windows, filters, part.y, c.out, c.lanes(), 1,
           c.bias ? 1.0 : 0.0});
   });
 }
 
-template <class T>
-void write_x(const Convolution<T>& c) {
-  const auto fold_into = [](const Convolution<T>& part, const T* patches) {
-    const Places places = Places::of_x(part.w, part.groups * part.in);
-    launch(fold<T>, threads_for(places.count), part, places, patches);
+template <class K>
+void write_x(const Convolution<K>& c, bool narrow) {
+  using T = typename K::T;
+  const auto fold_into = [](const Convolution<K>& part, const T* patches) {
+    const auto places = Places<K>::of_x(part.w, part.groups * part.in);
+    launch(fold<K>, threads_for(places.count), part, places, patches);
   };
-  if (c.is_narrow()) return fold_into(c, nullptr);
+  if (narrow) return with_direct_weight(c, [&](const auto& direct) { fold_into(direct, nullptr); });
   const int64_t depth = c.depth();
-  const PatchWeight<T> weight(c);
+  const PatchWeight<K> weight(c);
   weight.read();
-  const auto multiply = [&](const Convolution<T>& part, T* patches) {
-    gemm({dtype_of<T>,
-          c.groups,
-          part.pixels(),
-          depth,
-          c.out,
-          {part.y, c.out, c.groups * c.out, 1},
-          {weight.data(), c.out * depth, depth, 1},
-          patches,
-          depth,
-          c.groups * depth});
+  const auto multiply = [&](const Convolution<K>& part, T* patches) {
+    const Matrix y{part.y, c.out, c.lanes(), 1}, filters{weight.data(), c.out * depth, depth, 1};
+    gemm({dtype_of<T>, c.groups, part.pixels(), depth, c.out, y, filters, patches, depth, c.groups * depth});
   };
   if (c.is_pointwise() && !c.bias) return multiply(c, c.x);
-  in_turns(c, false, [&](const Convolution<T>& part, T* patches) {
+  in_pieces(c, false, [&](const Convolution<K>& part, T* patches) {
     multiply(part, patches);
     fold_into(part, patches);
   });
 }
 
-template <class T>
-void write_weight(const Convolution<T>& c) {
-  const int64_t lanes = c.groups * c.out, depth = c.depth();
-  if (c.bias) reduce({ReduceOp::sum, dtype_of<T>, {1, c.pixels(), lanes}, c.y, c.bias});
-  if (c.is_narrow()) {
-    const int64_t pieces = smaller(ceil_div(c.pixels(), 32), ceil_div(8 * kThreadsToFill, c.weights()));
+template <class K>
+void write_weight(const Convolution<K>& c, bool narrow) {
+  using T = typename K::T;
+  const int64_t depth = c.depth();
+  if (c.bias) reduce({ReduceOp::sum, dtype_of<T>, {1, c.pixels(), c.lanes()}, c.y, c.bias});
+  if (narrow) {
+    const int64_t packs = c.weights() / K::kSize;
+    const int64_t pieces = smaller(ceil_div(c.pixels(), 32), ceil_div(4 * kThreadsToFill, packs));
     const Scratch<T> partial(pieces * c.weights());
-    launch(sum_weights_directly<T>, threads_for(pieces * c.weights()), c, Places::of_y(c.w, 1), pieces, partial.data());
+    launch(sum_weights_directly<K>, threads_for(pieces * packs), c, Places<K>::of_y(c.w, K::kSize), pieces,
+           partial.data());
     return reduce({ReduceOp::sum, dtype_of<T>, {1, pieces, c.weights()}, partial.data(), c.weight});
   }
-  const PatchWeight<T> weight(c);
-  in_turns(c, true, [&](const Convolution<T>& part, T* patches) {
-    gemm({dtype_of<T>,
-          c.groups,
-          c.out,
-          depth,
-          part.pixels(),
-          {part.y, c.out, 1, lanes},
-          {patches, depth, c.groups * depth, 1},
-          weight.data(),
-          c.out * depth,
-          depth,
-          1,
+  const PatchWeight<K> weight(c);
+  in_pieces(c, true, [&](const Convolution<K>& part, T* patches) {
+    const Matrix y{part.y, c.out, 1, c.lanes()}, windows{patches, depth, c.groups * depth, 1};
+    gemm({dtype_of<T>, c.groups, c.out, depth, part.pixels(), y, windows, weight.data(), c.out * depth, depth, 1,
           part.y == c.y ? 0.0 : 1.0});
   });
   weight.write();
 }
 
+template <class F>
+void on_convolution(const ConvolutionCall& call, F f) {
+  const Windows& w = call.windows;
+  const int64_t in = call.groups * call.x_channels, out = call.groups * call.y_channels,
+                taps = w.rows.size * w.columns.size;
+  const int64_t patches = is_narrow(call) ? 0 : kPatchBytes + output_pixels(w) / w.batch * in * taps;
+  const int64_t largest =
+      std::max({input_pixels(w) * in, output_pixels(w) * out, patches, out * call.x_channels * taps});
+  const bool depthwise = call.x_channels * call.y_channels == 1;
+  on_variant(call.dtype, w, largest, depthwise ? call.groups : (is_narrow(call) ? 1 : call.x_channels),
+             aligned(call.x, call.y), [&]<class K>(K, const auto& windows) { f(Convolution<K>(call, windows)); });
+}
+
 }  // namespace
 
 void convolve(const ConvolutionCall& call) {
-  on_float(call.dtype, [&]<class T>(T) { write_y(Convolution<T>(call)); });
+  on_convolution(call, [&](const auto& c) { write_y(c, is_narrow(call)); });
 }
 
 void convolve_transposed(const ConvolutionCall& call) {
-  on_float(call.dtype, [&]<class T>(T) { write_x(Convolution<T>(call)); });
+  on_convolution(call, [&](const auto& c) { write_x(c, is_narrow(call)); });
 }
 
 void convolve_to_weight(const ConvolutionCall& call) {
-  on_float(call.dtype, [&]<class T>(T) { write_weight(Convolution<T>(call)); });
+  on_convolution(call, [&](const auto& c) { write_weight(c, is_narrow(call)); });
 }
 
 }  // namespace reel::gpu

@@ -1,4 +1,4 @@
-// Pooling and its adjoint. Both gather, with a thread for each element that they write.
+// Pooling and its adjoint. Both gather, with a thread for each pack of channels that they write.
 
 #include "kernels.hpp"
 #include "places.hpp"
@@ -6,62 +6,118 @@
 namespace reel::gpu {
 namespace {
 
-template <class T>
-REEL_DEVICE T average_divisor(const PoolCall& call, int64_t row, int64_t column) {
-  return static_cast<T>(formula::divisor_at(call.windows.rows, row, call.counts_padding) *
-                        formula::divisor_at(call.windows.columns, column, call.counts_padding));
+template <class K>
+struct Pool {
+  using Index = typename K::Index;
+  WindowsOf<Index> w;
+  Index channels;
+  Pooling rule;
+  bool counts_padding;
+  typename K::T *x, *y, *choice;
+
+  Pool(const PoolCall& call, const WindowsOf<Index>& windows)
+      : w(windows),
+        channels(static_cast<Index>(call.channels)),
+        rule(call.rule),
+        counts_padding(call.counts_padding),
+        x(static_cast<typename K::T*>(call.x)),
+        y(static_cast<typename K::T*>(call.y)),
+        choice(static_cast<typename K::T*>(call.choice)) {}
+
+  REEL_DEVICE double divisor(Index row, Index column) const {
+    return static_cast<double>(formula::divisor_at(w.rows, row, counts_padding)) *
+           static_cast<double>(formula::divisor_at(w.columns, column, counts_padding));
+  }
+  REEL_DEVICE auto tap(Index down, Index across) const {
+    return static_cast<typename K::T>(down * w.columns.extent() + across);
+  }
+};
+
+/// Sums are in f64, since a window may have millions of taps.
+template <class K, bool kAdjoint>
+REEL_KERNEL void average(const Pool<K> p, const Places<K> places) {
+  using Index = typename K::Index;
+  if (thread_index() >= places.count) return;
+  const auto index = static_cast<Index>(thread_index());
+  const auto at = places[index];
+  double totals[K::kSize] = {};
+  const auto add = [&](Index pixel, double factor) {
+    const auto values = K::Channels::load((kAdjoint ? p.y : p.x) + pixel * p.channels + at.channel);
+    REEL_EACH_OF (c, K::kSize) totals[c] = std::fma(double{values.at[c]}, factor, totals[c]);
+  };
+  if constexpr (kAdjoint) {
+    for_windows_over(
+        p.w, at, [&](Index pixel, Index, Index, Index row, Index column) { add(pixel, 1 / p.divisor(row, column)); });
+  } else {
+    for_window(p.w, at,
+               [&, factor = 1 / p.divisor(at.row, at.column)](Index pixel, Index, Index) { add(pixel, factor); });
+  }
+  typename K::Channels results;
+  REEL_EACH_OF (c, K::kSize) results.at[c] = static_cast<typename K::T>(totals[c]);
+  results.store((kAdjoint ? p.x : p.y) + index * K::kSize);
 }
 
-template <class T>
-REEL_KERNEL void pool_elements(const PoolCall call, const Places places) {
-  const int64_t index = thread_index();
-  if (index >= places.count) return;
-  const PixelPlace at = places[index];
-  T* choices = static_cast<T*>(call.choice);
-  T result = call.rule == Pooling::max ? -INFINITY : 0, choice = call.rule == Pooling::chosen ? choices[index] : -1;
-  for_window(call.windows, at, [&](int64_t pixel, int64_t down, int64_t across) {
-    const T value = static_cast<const T*>(call.x)[pixel * call.channels + at.channel];
-    const auto tap = static_cast<T>(down * call.windows.columns.extent() + across);
-    if (call.rule == Pooling::average) {
-      result += value;
-    } else if (call.rule == Pooling::max ? choice < 0 || value > result || value != value : tap == choice) {
-      result = value;
-      choice = tap;
+template <class K>
+REEL_KERNEL void choose(const Pool<K> p, const Places<K> places) {
+  using Index = typename K::Index;
+  if (thread_index() >= places.count) return;
+  const auto index = static_cast<Index>(thread_index());
+  const auto at = places[index];
+  const bool is_max = p.rule == Pooling::max;
+  typename K::Channels results, choices;
+  REEL_EACH_OF (c, K::kSize) results.at[c] = is_max ? -INFINITY : 0, choices.at[c] = -1;
+  if (!is_max) choices = K::Channels::load(p.choice + index * K::kSize);
+  for_window(p.w, at, [&](Index pixel, Index down, Index across) {
+    const auto values = K::Channels::load(p.x + pixel * p.channels + at.channel);
+    const auto tap = p.tap(down, across);
+    REEL_EACH_OF (c, K::kSize) {
+      const auto value = values.at[c];
+      if (is_max ? choices.at[c] < 0 || value > results.at[c] || value != value : tap == choices.at[c]) {
+        results.at[c] = value;
+        choices.at[c] = tap;
+      }
     }
   });
-  if (call.rule == Pooling::average) result /= average_divisor<T>(call, at.row, at.column);
-  if (call.rule == Pooling::max) choices[index] = choice;
-  static_cast<T*>(call.y)[index] = result;
+  if (is_max) choices.store(p.choice + index * K::kSize);
+  results.store(p.y + index * K::kSize);
 }
 
-template <class T>
-REEL_KERNEL void unpool_elements(const PoolCall call, const Places places) {
-  const int64_t index = thread_index();
-  if (index >= places.count) return;
-  const PixelPlace at = places[index];
-  const T *y = static_cast<const T*>(call.y), *choices = static_cast<const T*>(call.choice);
-  T total = 0;
-  for_windows_over(call.windows, at, [&](int64_t pixel, int64_t down, int64_t across, int64_t row, int64_t column) {
-    const int64_t source = pixel * call.channels + at.channel;
-    if (call.rule == Pooling::average) {
-      total += y[source] / average_divisor<T>(call, row, column);
-    } else if (choices[source] == static_cast<T>(down * call.windows.columns.extent() + across)) {
-      total += y[source];
-    }
+template <class K>
+REEL_KERNEL void return_to_chosen(const Pool<K> p, const Places<K> places) {
+  using Index = typename K::Index;
+  if (thread_index() >= places.count) return;
+  const auto index = static_cast<Index>(thread_index());
+  const auto at = places[index];
+  typename K::Channels totals{};
+  for_windows_over(p.w, at, [&](Index pixel, Index down, Index across, Index, Index) {
+    const Index source = pixel * p.channels + at.channel;
+    const auto values = K::Channels::load(p.y + source), choices = K::Channels::load(p.choice + source);
+    REEL_EACH_OF (c, K::kSize) totals.at[c] += choices.at[c] == p.tap(down, across) ? values.at[c] : 0;
   });
-  static_cast<T*>(call.x)[index] = total;
+  totals.store(p.x + index * K::kSize);
+}
+
+template <class F>
+void on_pool(const PoolCall& call, F f) {
+  const Windows& w = call.windows;
+  on_variant(call.dtype, w, std::max(input_pixels(w), output_pixels(w)) * call.channels, call.channels,
+             aligned(call.x, call.y, call.choice), [&]<class K>(K, const auto& windows) { f(Pool<K>(call, windows)); });
 }
 
 }  // namespace
 
 void pool(const PoolCall& call) {
-  const Places places = Places::of_y(call.windows, call.channels);
-  on_float(call.dtype, [&]<class T>(T) { launch(pool_elements<T>, threads_for(places.count), call, places); });
+  on_pool(call, []<class K>(const Pool<K>& p) {
+    const auto places = Places<K>::of_y(p.w, p.channels);
+    launch(p.rule == Pooling::average ? average<K, false> : choose<K>, threads_for(places.count), p, places);
+  });
 }
 
 void unpool(const PoolCall& call) {
-  const Places places = Places::of_x(call.windows, call.channels);
-  on_float(call.dtype, [&]<class T>(T) { launch(unpool_elements<T>, threads_for(places.count), call, places); });
+  on_pool(call, []<class K>(const Pool<K>& p) {
+    const auto places = Places<K>::of_x(p.w, p.channels);
+    launch(p.rule == Pooling::average ? average<K, true> : return_to_chosen<K>, threads_for(places.count), p, places);
+  });
 }
 
 }  // namespace reel::gpu

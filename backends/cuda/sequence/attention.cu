@@ -11,21 +11,49 @@ namespace {
 constexpr int kSide = 64;  ///< Of a tile. Wider results get one layer of the grid for each kSide columns.
 constexpr int kPatch = 4;  ///< The side of one thread's part of a tile.
 constexpr int kAcross = kSide / kPatch;
-constexpr int kPitch = kSide + 4;  ///< Between rows in shared memory, which spreads a column over the banks.
-constexpr int kStage = kSide / 2;  ///< How much of their depth two operands bring into shared memory at once.
 static_assert(kAcross * kAcross == kBlock);
+/// While one block waits for a tile, another computes.
+template <class T>
+constexpr int kBlocksPerProcessor = sizeof(T) == 4 ? 2 : 1;
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses,modernize-loop-convert): it declares the index of an unrolled loop.
-#define REEL_EACH(i) _Pragma("unroll") for (int i = 0; i < kPatch; ++i)
+#define REEL_EACH(i) REEL_EACH_OF (i, kPatch)
 
 /// Some rows of one head's matrix. Those past the end read as zeros.
 template <class T>
 struct Rows {
   T* first;
   int64_t stride, count, length;
+};
 
-  REEL_DEVICE T at(int row, int64_t column) const {
-    return row < count && column < length ? first[row * stride + column] : 0;
+/// One of two squares in shared memory. The packs of a row are permuted by the row's number (an XOR swizzle), so that
+/// threads which read down a column use different banks.
+template <class T>
+struct Tile {
+  static constexpr int kSize = kPackSize<T>, kPacks = kSide / kSize;
+  T* first;
+
+  REEL_DEVICE explicit Tile(int which) : first(shared_memory<T>() + which * kSide * kSide) {}
+  REEL_DEVICE Pack<T>& at(int row, int pack) const {
+    return reinterpret_cast<Pack<T>*>(first)[row * kPacks + (pack ^ (row / kPatch % 8))];
+  }
+
+  /// Brings in the columns from `left` on, and says whether this thread met a NaN or an infinity.
+  REEL_DEVICE bool fill(const Rows<T>& from, int64_t left) const {
+    constexpr int kRowsAtOnce = kBlock / kPacks;
+    const int pack = static_cast<int>(threadIdx.x) % kPacks, top = static_cast<int>(threadIdx.x) / kPacks;
+    const int64_t column = left + pack * kSize;
+    Pack<T> packs[kSide / kRowsAtOnce] = {};
+    REEL_EACH_OF (turn, kSide / kRowsAtOnce) {
+      const int row = top + turn * kRowsAtOnce;
+      if (row < from.count)
+        packs[turn] = Pack<T>::load_up_to(from.first + row * from.stride + column, from.length - column);
+    }
+    T zero = 0;  // Or NaN.
+    REEL_EACH_OF (turn, kSide / kRowsAtOnce) {
+      at(top + turn * kRowsAtOnce, pack) = packs[turn];
+      REEL_EACH_OF (i, kSize) zero = std::fma(packs[turn].at[i], T{0}, zero);
+    }
+    return zero != zero;
   }
 };
 
@@ -53,74 +81,83 @@ struct Patch {
   static REEL_DEVICE int left() { return static_cast<int>(threadIdx.x) % kAcross * kPatch; }
   static REEL_DEVICE Patch zeros() {
     Patch patch;
-    REEL_EACH(i) REEL_EACH(j) patch.at[i][j] = 0;
+    REEL_EACH (i)
+      REEL_EACH (j) patch.at[i][j] = 0;
     return patch;
   }
 
   /// a b^T.
   static REEL_DEVICE Patch of_dots(const Rows<T>& a, const Rows<T>& b) {
     Patch dots = zeros();
-    T *a_stage = shared_memory<T>(), *b_stage = a_stage + kStage * kPitch;
-    for (int64_t front = 0; front < a.length; front += kStage) {
+    const Tile<T> a_tile(0), b_tile(1);
+    for (int64_t front = 0; front < a.length; front += kSide) {
       __syncthreads();
-      const int k = static_cast<int>(threadIdx.x) % kStage;
-      for (int row = static_cast<int>(threadIdx.x) / kStage; row < kSide; row += kBlock / kStage) {
-        a_stage[k * kPitch + row] = a.at(row, front + k);
-        b_stage[k * kPitch + row] = b.at(row, front + k);
+      a_tile.fill(a, front);
+      b_tile.fill(b, front);
+      __syncthreads();
+      const auto packs = static_cast<int>(ceil_div(smaller(kSide, a.length - front), kSize));
+#pragma unroll 2
+      for (int pack = 0; pack < packs; ++pack) {
+        Pack<T> rows[kPatch], columns[kPatch];
+        REEL_EACH (i) rows[i] = a_tile.at(top() + i, pack), columns[i] = b_tile.at(left() + i, pack);
+        REEL_EACH_OF (k, kSize)
+          REEL_EACH (i)
+            REEL_EACH (j) {
+              dots.at[i][j] = fma(V(rows[i].at[k]), V(columns[j].at[k]), dots.at[i][j]);
+            }
       }
-      __syncthreads();
-      dots.add_staged(a_stage, b_stage, static_cast<int>(smaller(kStage, a.length - front)));
     }
     return dots;
   }
 
   /// Adds the product of a tile with this layer's columns of b.
   REEL_DEVICE void add_product(const Patch& a, const Rows<T>& b) {
-    T *a_stage = shared_memory<T>(), *b_stage = a_stage + kSide * kPitch;
+    const Tile<T> a_tile(0), b_tile(1);
     __syncthreads();
-    REEL_EACH(i) REEL_EACH(j) a_stage[(left() + j) * kPitch + top() + i] = a.at[i][j].value;
-    const int column = static_cast<int>(threadIdx.x) % kSide;
-    V zero = 0;  // Or NaN.
-    for (int k = static_cast<int>(threadIdx.x) / kSide; k < kSide; k += kBlock / kSide) {
-      const T value = b.at(k, int64_t{blockIdx.y} * kSide + column);
-      b_stage[k * kPitch + column] = value;
-      zero = fma(V(value), V(0), zero);
-    }
-    const int depth = static_cast<int>(smaller(kSide, b.count));
-    if (__syncthreads_or(isnan(zero) ? 1 : 0) == 0) return add_staged(a_stage, b_stage, depth);
-    // A hidden key has the factor 0, and must not count even if it holds NaN.
-#pragma unroll 1
-    for (int k = 0; k < depth; ++k) {
-      REEL_EACH(i) REEL_EACH(j) {
-        at[i][j] = at[i][j] + formula::scaled(V(a_stage[k * kPitch + top() + i]), V(b_stage[k * kPitch + left() + j]));
+    REEL_EACH (i)
+      REEL_EACH_OF (p, kPatch / kSize) {
+        Pack<T> pack;
+        REEL_EACH_OF (j, kSize) pack.at[j] = a.at[i][p * kSize + j].value;
+        a_tile.at(top() + i, left() / kSize + p) = pack;
       }
+    const bool finite = __syncthreads_or(b_tile.fill(b, int64_t{blockIdx.y} * kSide) ? 1 : 0) == 0;
+    const auto packs = static_cast<int>(ceil_div(smaller(kSide, b.count), kSize));
+    if (finite) {
+#pragma unroll 2
+      for (int pack = 0; pack < packs; ++pack) add_pack(pack, [](V x, V y, V sum) { return fma(x, y, sum); });
+    } else {
+      // A hidden key has the factor 0, and must not count even if it holds NaN.
+#pragma unroll 1
+      for (int pack = 0; pack < packs; ++pack)
+        add_pack(pack, [](V x, V y, V sum) { return sum + formula::scaled(x, y); });
     }
   }
 
   /// To this layer's columns.
   REEL_DEVICE void store(const Rows<T>& to) const {
-    REEL_EACH(i) REEL_EACH(j) {
-      const int64_t column = int64_t{blockIdx.y} * kSide + left() + j;
-      if (top() + i < to.count && column < to.length) to.first[(top() + i) * to.stride + column] = at[i][j].value;
-    }
+    REEL_EACH (i)
+      REEL_EACH (j) {
+        const int64_t column = int64_t{blockIdx.y} * kSide + left() + j;
+        if (top() + i < to.count && column < to.length) to.first[(top() + i) * to.stride + column] = at[i][j].value;
+      }
   }
 
  private:
-  /// Both operands have a row for each step of the depth.
-  REEL_DEVICE void add_staged(const T* a, const T* b, int depth) {
-    constexpr int kSize = kPackSize<T>;
-#pragma unroll 4
-    for (int k = 0; k < depth; ++k) {
-      Pack<T> a_packs[kPatch / kSize], b_packs[kPatch / kSize];
-#pragma unroll
-      for (int p = 0; p < kPatch / kSize; ++p) {
-        a_packs[p] = Pack<T>::load(a + k * kPitch + top() + p * kSize);
-        b_packs[p] = Pack<T>::load(b + k * kPitch + left() + p * kSize);
+  static constexpr int kSize = kPackSize<T>;
+
+  /// Adds the terms of one pack of the first tile's columns, and as many of the second tile's rows.
+  template <class MultiplyAdd>
+  REEL_DEVICE void add_pack(int pack, MultiplyAdd multiply_add) {
+    Pack<T> rows[kPatch];
+    REEL_EACH (i) rows[i] = Tile<T>(0).at(top() + i, pack);
+    REEL_EACH_OF (k, kSize)
+      REEL_EACH_OF (p, kPatch / kSize) {
+        const Pack<T> columns = Tile<T>(1).at(pack * kSize + k, left() / kSize + p);
+        REEL_EACH (i)
+          REEL_EACH_OF (j, kSize) {
+            at[i][p * kSize + j] = multiply_add(rows[i].at[k], columns.at[j], at[i][p * kSize + j]);
+          }
       }
-      REEL_EACH(i) REEL_EACH(j) {
-        at[i][j] = fma(V(a_packs[i / kSize].at[i % kSize]), V(b_packs[j / kSize].at[j % kSize]), at[i][j]);
-      }
-    }
   }
 };
 
@@ -138,11 +175,11 @@ struct Query {
     seen = query < call.queries ? (call.causal ? smaller(call.keys, query + 1) : call.keys) - key : 0;
     mask = call.mask.data && seen > 0 ? head_row<bool>(call, call.mask, head.number, query) + key : nullptr;
     bias = call.bias.data && seen > 0 ? head_row<T>(call, call.bias, head.number, query) + key : nullptr;
-    REEL_EACH(j) factors[j] = 1;
+    REEL_EACH (j) factors[j] = 1;
     if (call.dropout == 0 || seen <= 0) return;
     const RandomBlock block = dropout_block(call, head.number, query, key / 4);
-    REEL_EACH(j)
-    factors[j] = block.uniform<float>(j) < static_cast<float>(call.dropout) ? 0 : dropout_gain(call.dropout);
+    REEL_EACH (j)
+      factors[j] = block.uniform<float>(j) < static_cast<float>(call.dropout) ? 0 : dropout_gain(call.dropout);
   }
 
   REEL_DEVICE V score(int j, V dot) const {
@@ -166,7 +203,7 @@ REEL_DEVICE int64_t keys_seen_from(const AttentionCall& call, int64_t first_quer
 }
 
 template <class T>
-REEL_KERNEL void attend(const AttentionCall call) {
+__global__ __launch_bounds__(kBlock, kBlocksPerProcessor<T>) void attend(const AttentionCall call) {
   using V = Scalar<T>;
   using P = Patch<T>;
   const int64_t bands = ceil_div(call.queries, kSide), first = blockIdx.x % bands * kSide;
@@ -174,18 +211,18 @@ REEL_KERNEL void attend(const AttentionCall call) {
   const auto higher = [](V a, V b) { return select(b > a, b, a); };
   P out = P::zeros();
   V tops[kPatch], sums[kPatch];  // Until the end, a sum covers only this thread's keys.
-  REEL_EACH(i) tops[i] = formula::kLowestScore<T>, sums[i] = 0;
+  REEL_EACH (i) tops[i] = formula::kLowestScore<T>, sums[i] = 0;
   for (int64_t key = 0; key < keys_seen_from(call, first); key += kSide) {
     P weights = P::of_dots(head.by_query(call.q, first, call.depth), head.by_key(call.k, key, call.depth));
-    REEL_EACH(i) {
+    REEL_EACH (i) {
       const Query<T> query(head, first + P::top() + i, key + P::left());
       V top = tops[i];
-      REEL_EACH(j) top = higher(top, weights.at[i][j] = query.score(j, weights.at[i][j]));
+      REEL_EACH (j) top = higher(top, weights.at[i][j] = query.score(j, weights.at[i][j]));
       top = along_row(top, higher);
       const V shrink = formula::relative_weight(tops[i], top);
       tops[i] = top;
       sums[i] = sums[i] * shrink;
-      REEL_EACH(j) {
+      REEL_EACH (j) {
         const V weight = formula::relative_weight(weights.at[i][j], top);
         sums[i] = sums[i] + weight;
         weights.at[i][j] = weight * query.factors[j];
@@ -194,9 +231,9 @@ REEL_KERNEL void attend(const AttentionCall call) {
     }
     out.add_product(weights, head.by_key(call.v, key, call.value_depth));
   }
-  REEL_EACH(i) {
+  REEL_EACH (i) {
     const V inverse = formula::inverse_weight_sum(along_row(sums[i], Plus{}));
-    REEL_EACH(j) out.at[i][j] = out.at[i][j] * inverse;
+    REEL_EACH (j) out.at[i][j] = out.at[i][j] * inverse;
     const int64_t query = first + P::top() + i;
     if (P::left() > 0 || blockIdx.y > 0 || query >= call.queries) continue;
     T* summary = static_cast<T*>(call.summaries) + 2 * (head.number * call.queries + query);
@@ -237,13 +274,13 @@ struct Differentiated {
     };
     weights = product(call.q, call.k, call.depth);
     grads = product(call.grad, call.v, call.value_depth);
-    REEL_EACH(i) {
+    REEL_EACH (i) {
       const int64_t number = first_query + (kByKey ? P::left() : P::top()) + i;
       const Query<T> query(head, number, first_key + (kByKey ? P::top() : P::left()));
       const int64_t index = head.number * call.queries + smaller(number, call.queries - 1);
       const T* summary = static_cast<const T*>(call.summaries) + 2 * index;
       const V top = summary[0], inverse = summary[1], dot = dots[index];
-      REEL_EACH(j) {
+      REEL_EACH (j) {
         V &weight = kByKey ? weights.at[j][i] : weights.at[i][j], &grad = kByKey ? grads.at[j][i] : grads.at[i][j];
         weight = formula::relative_weight(query.score(j, weight), top) * inverse;
         grad = formula::softmax_grad(grad * query.factors[j], weight, dot) * query.scale;
@@ -255,7 +292,8 @@ struct Differentiated {
 
 /// Each head has a block for every kSide keys, and then one for every kSide queries.
 template <class T>
-REEL_KERNEL void attend_backward(const AttentionCall call, const T* dots) {
+__global__ __launch_bounds__(kBlock, kBlocksPerProcessor<T>) void attend_backward(const AttentionCall call,
+                                                                                  const T* dots) {
   const int64_t strips = ceil_div(call.keys, kSide), blocks = strips + ceil_div(call.queries, kSide);
   const Head<T> head{call, blockIdx.x / blocks};
   const int64_t block = blockIdx.x % blocks;
@@ -282,7 +320,7 @@ REEL_KERNEL void attend_backward(const AttentionCall call, const T* dots) {
 Grid grid_for(const AttentionCall& call, int64_t blocks_per_head, int64_t columns) {
   if (ceil_div(columns, kSide) > 65535) fail("attention", "a head is too deep for a grid");
   return {call.batches * call.heads * blocks_per_head, kBlock,
-          static_cast<std::size_t>(size_of(call.dtype)) * 2 * kSide * kPitch,
+          static_cast<std::size_t>(size_of(call.dtype)) * 2 * kSide * kSide,
           static_cast<int>(ceil_div(columns, kSide))};
 }
 

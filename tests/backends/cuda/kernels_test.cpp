@@ -281,15 +281,19 @@ TEST_CASE("batch and layer norm, in each layout and with each kind of team") {
 
 TEST_CASE("recurrent layers, on sequences of unequal length") {
   const Tensor lengths = tensor({5, 2, 4});
+  int64_t width = 0;
   const auto run = [&]<class Layer>(const Tensors& in) {
     manual_seed(4);
-    Layer layer(6, 50, nn::Layout::batch_first, {.bidirectional = true, .dtype = DType::f64});
+    Layer layer(6, width, nn::Layout::batch_first, {.bidirectional = true, .dtype = DType::f64});
     layer.to(in[0].device());
     return layer(in[0], {.lengths = lengths}).output;
   };
   const Tensors inputs{variable({3, 5, 6}, DType::f64)};
-  check_like_cpu([&](const Tensors& in) { return run.operator()<nn::LSTM>(in); }, inputs, rounding(DType::f64));
-  check_like_cpu([&](const Tensors& in) { return run.operator()<nn::GRU>(in); }, inputs, rounding(DType::f64));
+  for (const int64_t units : {50, 80, 130}) {
+    width = units;
+    check_like_cpu([&](const Tensors& in) { return run.operator()<nn::LSTM>(in); }, inputs, rounding(DType::f64));
+    check_like_cpu([&](const Tensors& in) { return run.operator()<nn::GRU>(in); }, inputs, rounding(DType::f64));
+  }
 }
 
 TEST_SUITE_END;

@@ -1,6 +1,6 @@
 // Batch normalisation, in any dense layout: one pass for two sums per channel, and one for an affine map.
 
-#include "../../../formulas/image.hpp"
+#include "../../../formulas/norms.hpp"
 #include "../simd.hpp"
 #include "kernels.hpp"
 
@@ -20,14 +20,15 @@ class Normaliser {
         stride_(round_up(channels_, 16)),
         x_(static_cast<const T*>(call.x)),
         grad_(static_cast<const T*>(call.grad)),
-        mean_(static_cast<T*>(call.mean)) {}
+        saved_(static_cast<T*>(call.standardizers)) {}
 
   Status run() {
     const bool has_memory = cut_scratch([&](Arena& arena) {
       sums_ = arena.take<double>(2 * stride_ * parts_of(call_.lines));
-      slopes_ = arena.take<T>(channels_);
-      shifts_ = arena.take<T>(channels_);
-      scales_ = arena.take<T>(channels_);
+      centres_ = arena.take<T>(channels_);
+      gains_ = arena.take<T>(channels_);
+      offsets_ = arena.take<T>(channels_);
+      grad_gains_ = arena.take<T>(channels_);
     });
     if (!has_memory) return Status::out_of_memory;
     if (!grad_ && call_.training) centre_on_sample();
@@ -35,10 +36,18 @@ class Normaliser {
     if (has_sums) grad_ ? add_up<true>(call_.lines) : add_up<false>(call_.lines);
     for (int64_t c = 0; c < channels_; ++c) {
       const auto sums = has_sums ? formula::ChannelSums{sums_[c], sums_[stride_ + c]} : formula::ChannelSums{};
-      const auto map = formula::batch_norm_channel<T>(call_, c, sums);
-      slopes_[c] = map.slope;
-      shifts_[c] = map.shift;
-      scales_[c] = map.scale;
+      const formula::Channel<T> channel(call_, c);
+      const auto mean = [&](auto term) {
+        const int64_t count = call_.lines.outer * call_.lines.inner;
+        Scalar<double> total = 0;
+        for (int64_t i = 0; i < count; ++i) total = total + term(channel.x(i));
+        return total / count;
+      };
+      const auto map =
+          grad_ ? channel.backward(sums) : channel.forward(channel.moments(has_sums ? centres_[c] : 0, sums, mean));
+      gains_[c] = map.gain;
+      offsets_[c] = map.offset;
+      grad_gains_[c] = map.grad_gain;
     }
     if (!grad_) {
       write<true, false>();
@@ -50,6 +59,7 @@ class Normaliser {
 
  private:
   using V = Vec<T>;
+  using Standardizer = formula::Standardizer<V>;
 
   static int64_t pieces_of(const Lines& lines) {
     if (lines.inner == 1) return ceil_div(lines.outer, kPiece);
@@ -87,11 +97,14 @@ class Normaliser {
   void add_up(const Lines& lines) const {
     const int parts = parts_of(lines);
     const int64_t channels = channels_, stride = stride_;
-    const T *x = x_, *grad = grad_, *mean = mean_;
+    const T *x = x_, *grad = grad_, *centres = centres_, *saved = saved_;
     double* sums = sums_;
     for (int64_t i = 0; i < 2 * stride * parts; ++i) sums[i] = 0;
-    const auto add = [=](int64_t at, int64_t lanes, V centre, V& plain, V& product) REEL_LAMBDA {
-      V centred = V::load(x + at, lanes) - centre;
+    // `entry(array)` reads the channels' part of an array that has one entry for each.
+    const auto add = [=](int64_t at, int64_t lanes, auto entry, V& plain, V& product) REEL_LAMBDA {
+      const V value = V::load(x + at, lanes);
+      V centred = kBackward ? Standardizer::read([&](int i) REEL_LAMBDA { return entry(saved + i * channels); })(value)
+                            : value - entry(centres);
       if (lanes < V::kWidth) centred = select(V::first_lanes(lanes), centred, 0);
       const V term = kBackward ? V::load(grad + at, lanes) : centred;
       plain = plain + term;
@@ -106,21 +119,26 @@ class Normaliser {
               REEL_UNROLL
               for (int v = 0; v < kVectors; ++v) {
                 const int64_t first = c + v * V::kWidth;
-                add(at + p * channels + first, lanes, V::load(mean + first, lanes), plain[v], product[v]);
+                const auto entry = [&](const T* array) REEL_LAMBDA { return V::load(array + first, lanes); };
+                add(at + p * channels + first, lanes, entry, plain[v], product[v]);
               }
             }
             widen_into(sums + 2 * part * stride + c, plain);
             widen_into(sums + (2 * part + 1) * stride + c, product);
           };
           int64_t c = 0;
-          for (; c + 4 * V::kWidth <= channels; c += 4 * V::kWidth) columns.template operator()<4>(c, V::kWidth);
+          constexpr int kTogether = kBackward ? 2 : 4;  // So that all that the channels need stays in registers.
+          for (; c + kTogether * V::kWidth <= channels; c += kTogether * V::kWidth) {
+            columns.template operator()<kTogether>(c, V::kWidth);
+          }
           for_vectors<T>(channels - c,
                          [&](int64_t i, int64_t lanes) REEL_LAMBDA { columns.template operator()<1>(c + i, lanes); });
         },
         [=](int part, int64_t at, int64_t count, int64_t c) REEL_LAMBDA {
           V plain = 0, product = 0;
+          const auto entry = [&](const T* array) REEL_LAMBDA { return V(array[c]); };
           for_vectors<T>(count,
-                         [&](int64_t i, int64_t lanes) REEL_LAMBDA { add(at + i, lanes, mean[c], plain, product); });
+                         [&](int64_t i, int64_t lanes) REEL_LAMBDA { add(at + i, lanes, entry, plain, product); });
           sums[2 * part * stride + c] += plain.total().first();
           sums[(2 * part + 1) * stride + c] += product.total().first();
         });
@@ -141,45 +159,49 @@ class Normaliser {
   void centre_on_sample() const {
     const Lines sample = formula::leading_sample(call_.lines);
     // Starting from an element makes the mean of a constant channel exact.
-    for (int64_t c = 0; c < channels_; ++c) mean_[c] = x_[c * sample.inner];
+    for (int64_t c = 0; c < channels_; ++c) centres_[c] = x_[c * sample.inner];
     add_up<false>(sample);
     for (int64_t c = 0; c < channels_; ++c)
-      mean_[c] += static_cast<T>(sums_[c] / static_cast<double>(sample.outer * sample.inner));
+      centres_[c] += static_cast<T>(sums_[c] / static_cast<double>(sample.outer * sample.inner));
   }
 
   template <bool kReadsX, bool kReadsGrad>
   void write() const {
     const int64_t channels = channels_;
-    const T *x = x_, *grad = grad_, *means = mean_, *slopes = slopes_, *shifts = shifts_, *scales = scales_;
+    const T *x = x_, *grad = grad_, *saved = saved_, *gains = gains_, *offsets = offsets_, *grad_gains = grad_gains_;
     T* out = static_cast<T*>(call_.out);
-    const auto map = [=](int64_t at, int64_t lanes, V mean, V slope, V shift, V scale) REEL_LAMBDA {
-      V value = kReadsX ? fma(V::load(x + at, lanes) - mean, slope, shift) : V(0);
-      if constexpr (kReadsGrad) value = fma(V::load(grad + at, lanes), scale, value);
-      value.store(out + at, lanes);
+    const auto map_of = [=](auto entry) REEL_LAMBDA {
+      const auto standardize = Standardizer::read([&](int i) REEL_LAMBDA { return entry(saved + i * channels); });
+      const V gain = entry(gains), offset = entry(offsets), grad_gain = entry(grad_gains);
+      return [=](int64_t at, int64_t lanes) REEL_LAMBDA {
+        V value = kReadsX ? fma(standardize(V::load(x + at, lanes)), gain, offset) : V(0);
+        if constexpr (kReadsGrad) value = fma(V::load(grad + at, lanes), grad_gain, value);
+        value.store(out + at, lanes);
+      };
     };
     for_pieces(
         call_.lines,
         [=](int /*part*/, int64_t at, int64_t count) REEL_LAMBDA {
-          for (; count > 0; --count, at += channels) {
+          constexpr int64_t kPixels = 4;  // Share one load of the channels' constants.
+          for (; count > 0; count -= kPixels, at += kPixels * channels) {
             for_vectors<T>(channels, [&](int64_t c, int64_t lanes) REEL_LAMBDA {
-              map(at + c, lanes, V::load(means + c, lanes), V::load(slopes + c, lanes), V::load(shifts + c, lanes),
-                  V::load(scales + c, lanes));
+              const auto map = map_of([&](const T* array) REEL_LAMBDA { return V::load(array + c, lanes); });
+              for (int64_t p = 0; p < smaller(kPixels, count); ++p) map(at + p * channels + c, lanes);
             });
           }
         },
         [=](int /*part*/, int64_t at, int64_t count, int64_t c) REEL_LAMBDA {
-          const V mean = means[c], slope = slopes[c], shift = shifts[c], scale = scales[c];
-          for_vectors<T>(count,
-                         [&](int64_t i, int64_t lanes) REEL_LAMBDA { map(at + i, lanes, mean, slope, shift, scale); });
+          const auto map = map_of([&](const T* array) REEL_LAMBDA { return V(array[c]); });
+          for_vectors<T>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA { map(at + i, lanes); });
         });
   }
 
   const BatchNormCall& call_;
   int64_t channels_, stride_;
   const T *x_, *grad_;
-  T* mean_;
+  T* saved_;
   double* sums_ = nullptr;  ///< Two rows per thread, `stride_` apart.
-  T *slopes_ = nullptr, *shifts_ = nullptr, *scales_ = nullptr;
+  T *centres_ = nullptr, *gains_ = nullptr, *offsets_ = nullptr, *grad_gains_ = nullptr;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 // layer_norm and rms_norm.
 
-#include "../../../formulas/arithmetic.hpp"
-#include "../../../formulas/sequence.hpp"
+#include "../../../formulas/norms.hpp"
 #include "../lines.hpp"
 #include "kernels.hpp"
 
@@ -15,27 +14,19 @@ void normalise(const RowNormCall& call, const Group& group) {
   const T* x = group.read(static_cast<const T*>(call.x), buffer);
   const T *weight = static_cast<const T*>(call.weight), *bias = static_cast<const T*>(call.bias);
   const V length = static_cast<double>(call.length);
-  V mean = 0;
-  if (call.centred) {
-    // Measured from the first entry, so that a large offset costs no digits, and a constant row gives exactly 0.
-    const V first = std::is_same_v<Group, Along<T>> ? V(*x) : V::load(x);
-    mean = first + group.sum([&](auto at) REEL_LAMBDA { return at.load(x) - first; }) / length;
-  }
-  const auto mean_square = [&](V scale) REEL_LAMBDA {
-    return group.sum([&](auto at) REEL_LAMBDA { return formula::Square::value((at.load(x) - mean) * scale); }) / length;
+  const auto mean = [&](auto term) REEL_LAMBDA {
+    return group.sum([&](auto at) REEL_LAMBDA { return term(at.load(x)); }) / length;
   };
-  const V plain = mean_square(1);
-  const V inverse = any(plain == formula::kInfinity)
-                        ? formula::inverse_deviation<T, V>(plain, mean_square(formula::kRowShrink<T>), call.eps)
-                        : formula::inverse_deviation<V>(plain, call.eps);
+  const V first = std::is_same_v<Group, Along<T>> ? V(*x) : V::load(x);
+  const auto standardize = formula::measure_moments<T>(first, call.centred, call.eps, mean).standardizer(call.eps);
   T* out = group.write(static_cast<T*>(call.out), buffer);
   group.each([&](auto at) REEL_LAMBDA {
-    const V normal = (at.load(x) - mean) * inverse;
+    const V normal = standardize(at.load(x));
     at.store(out, fma(normal, weight ? at.per_class(weight) : V(1), bias ? at.per_class(bias) : V(0)));
   });
   group.commit(static_cast<T*>(call.out), buffer);
-  group.store_positions(static_cast<T*>(call.moments), mean);
-  group.store_positions(static_cast<T*>(call.moments) + call.rows, inverse);
+  T* saved = static_cast<T*>(call.standardizers);
+  standardize.write([&](int i, V field) REEL_LAMBDA { group.store_positions(saved + i * call.rows, field); });
 }
 
 /// One thread's sums for the gradients of the weight and the bias. Rows are added in T, and batches of rows in f64.
@@ -86,9 +77,10 @@ void normalise_backward(const RowNormCall& call, const Group& group, T* weight_s
   LineBuffer<T> x_buffer, grad_buffer, buffer;
   const T* x = group.read(static_cast<const T*>(call.x), x_buffer);
   const T* grad = group.read(static_cast<const T*>(call.grad), grad_buffer);
-  const T *weight = static_cast<const T*>(call.weight), *moments = static_cast<const T*>(call.moments);
-  const V mean = group.load_positions(moments), inverse = group.load_positions(moments + call.rows);
-  const auto normal = [&](auto at) REEL_LAMBDA { return (at.load(x) - mean) * inverse; };
+  const T *weight = static_cast<const T*>(call.weight), *saved = static_cast<const T*>(call.standardizers);
+  const auto standardize =
+      formula::Standardizer<V>::read([&](int i) REEL_LAMBDA { return group.load_positions(saved + i * call.rows); });
+  const auto normal = [&](auto at) REEL_LAMBDA { return standardize(at.load(x)); };
   const auto g = [&](auto at) REEL_LAMBDA { return weight ? at.load(grad) * at.per_class(weight) : at.load(grad); };
   if (weight_sums) {
     group.each([&](auto at) REEL_LAMBDA {
@@ -104,7 +96,7 @@ void normalise_backward(const RowNormCall& call, const Group& group, T* weight_s
   const T* addend = call.accumulate ? group.read(static_cast<const T*>(call.out), buffer) : nullptr;
   T* out = group.write(static_cast<T*>(call.out), buffer);
   group.each([&](auto at) REEL_LAMBDA {
-    const V result = formula::row_norm_grad(g(at), normal(at), inverse, g_mean, product_mean);
+    const V result = standardize.input_grad(g(at), normal(at), g_mean, product_mean);
     at.store(out, addend ? result + at.load(addend) : result);
   });
   group.commit(static_cast<T*>(call.out), buffer);

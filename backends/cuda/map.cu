@@ -82,10 +82,20 @@ class Access {
   static constexpr int kCount = kPerThread<T>;
 
  public:
-  REEL_DEVICE Access(const Extents& extents, const Operand<T>& operand, int64_t first)
-      : data_(operand.data),
-        offsets_(operand.flat && first + kCount <= extents.count ? Offsets<kCount>{{first}, true}
-                                                                 : locate<kCount>(extents, operand.strides, first)) {}
+  REEL_DEVICE Access(const Extents& extents, const Operand<T>& operand, int64_t first) : data_(operand.data) {
+    if (operand.flat && first + kCount <= extents.count) {
+      offsets_ = {{first}, true};
+    } else if (extents.last_axis == 1 && extents.columns % kCount == 0 && first <= INT32_MAX &&
+               extents.columns <= INT32_MAX) {
+      // A row or a column that is broadcast over a matrix.
+      const auto place = extents.sizes[1].divide(static_cast<int>(first));
+      const int64_t step = operand.strides[1];
+      REEL_EACH_OF (i, kCount) offsets_.at[i] = place.quotient * operand.strides[0] + (place.remainder + i) * step;
+      offsets_.adjacent = step == 1;
+    } else {
+      offsets_ = locate<kCount>(extents, operand.strides, first);
+    }
+  }
 
   template <class Stored>
   REEL_DEVICE Elements<T> load() const {

@@ -110,7 +110,9 @@ Step scalar_chain() {
 /// Forward and backward of `op`, for a fixed upstream gradient.
 Step both_passes(const Tensors& leaves, const std::function<Tensor()>& op) {
   for (const Tensor& leaf : leaves) leaf.set_requires_grad(true);
-  return [=, upstream = randn_like(op().detach())] {
+  // The sum is laid out like the result, as the gradient from a next layer would be.
+  const Tensor result = op().detach(), upstream = result * 0 + randn_like(result);
+  return [=] {
     for (const Tensor& leaf : leaves) leaf.zero_grad();
     op().backward(upstream);
   };

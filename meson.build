@@ -22,21 +22,25 @@ if cpp.get_id() == 'clang'
   add_project_arguments('-Wno-bitwise-instead-of-logical', language: 'cpp')  # The formulas are branch-free on purpose.
 endif
 
-openmp = dependency('openmp', required: get_option('openmp'))
+threads = dependency('threads')
 xsimd = dependency('xsimd', version: '>=8.1', include_type: 'system')
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 zlib = dependency('zlib')
 
 # A subproject's own default options are ignored, and reel is of little use unoptimised.
 library_options = ['cpp_std=c++20'] + (meson.is_subproject() ? ['optimization=2'] : [])
-library_flags = cpp.get_supported_arguments('-fno-semantic-interposition', '-fvisibility-inlines-hidden')
+# Every public function must run on a stack of 64 KB. Sanitizers and unoptimised builds pad their frames.
+is_padded = get_option('b_sanitize') != 'none' or get_option('optimization') in ['0', 'g']
+large_frames_fail = cpp.get_id() == 'clang' ? '-Werror=frame-larger-than' : '-Werror=frame-larger-than=16384'
+frame_limit = is_padded ? [] : ['-Wframe-larger-than=16384', large_frames_fail]
+library_flags = frame_limit + cpp.get_supported_arguments('-fno-semantic-interposition', '-fvisibility-inlines-hidden')
 if get_option('b_sanitize').contains('address')
   library_flags += '-DREEL_NO_POOL'
 endif
 
 # Each folder adds to these.
 sources = []
-private_dependencies = [openmp, fmt, zlib]
+private_dependencies = [threads, fmt, zlib]
 
 subdir('backends')
 subdir('tensor')
@@ -45,8 +49,9 @@ subdir('nn')
 
 libreel = library('reel', sources,
   cpp_args: library_flags,
-  link_whole: tier_libraries,
-  link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
+  link_whole: tier_libraries + tier_choice,
+  # The pool's threads never end, so dlclose must leave their code in place.
+  link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'),
   dependencies: private_dependencies,
   override_options: library_options,
   version: meson.project_version(),

@@ -25,7 +25,7 @@ namespace tape {
 struct State;
 void destroy(State* state) noexcept;
 template <class T>
-struct OwningSpan;
+class OwningSpan;
 struct Hook {
   std::function<Tensor(const Tensor&)> call;
   bool removed = false;
@@ -109,7 +109,7 @@ class Tensor {
   std::span<T> mutable_data() const& {
     return {static_cast<T*>(host_data("mutable_data", dtype_of<T>, true)), static_cast<std::size_t>(numel())};
   }
-  /// Of a temporary, both give a span that keeps the tensor alive.
+  /// Of a temporary, both give a range that keeps the tensor alive.
   template <Element T>
   tape::OwningSpan<const T> data() const&& {
     return {data<T>(), *this};
@@ -155,19 +155,19 @@ class Tensor {
   // Writes. Each either keeps gradients right or throws, now or when the stale value would be used.
 
   /// Sets every element.
-  const Tensor& fill_(core::Number value) const;
+  Tensor fill_(core::Number value) const;
   /// Sets every element to 0.
-  const Tensor& zero_() const { return fill_(0); }
+  Tensor zero_() const { return fill_(0); }
   /// Broadcasts and converts `source`, which may be on another device.
-  const Tensor& copy_(const Tensor& source) const;
+  Tensor copy_(const Tensor& source) const;
   /// Adds `other`, which must broadcast to this shape.
-  const Tensor& operator+=(TensorOrNumber other) const;
+  Tensor operator+=(TensorOrNumber other) const;
   /// Subtracts it.
-  const Tensor& operator-=(TensorOrNumber other) const;
+  Tensor operator-=(TensorOrNumber other) const;
   /// Multiplies by it.
-  const Tensor& operator*=(TensorOrNumber other) const;
+  Tensor operator*=(TensorOrNumber other) const;
   /// Divides by it.
-  const Tensor& operator/=(TensorOrNumber other) const;
+  Tensor operator/=(TensorOrNumber other) const;
 
   /// A view of one entry of the first axis; a negative index counts from the end.
   Tensor operator[](Axis index) const;
@@ -204,7 +204,8 @@ class Tensor {
   [[nodiscard]] Tensor triu(int64_t diagonal = 0) const;
 
   /// The elements, for the library's own ops.
-  const core::Array& array() const;
+  const core::Array& array() const&;
+  core::Array array() const&& { return array(); }
   /// The place on the tape, for the library's own ops.
   tape::State& state() const {
     if (!state_) throw_absent();
@@ -269,9 +270,35 @@ namespace tape {
 struct Node;
 void destroy(Node* node) noexcept;
 
+/// The elements of a temporary tensor, which it keeps alive. It acts as a span, but only a named one converts to
+/// std::span: that of a temporary would dangle.
 template <class T>
-struct OwningSpan : std::span<T> {
-  Tensor owner;
+class OwningSpan {
+ public:
+  OwningSpan(std::span<T> elements, Tensor owner) : elements_(elements), owner_(std::move(owner)) {}
+
+  T* data() const { return elements_.data(); }
+  std::size_t size() const { return elements_.size(); }
+  std::size_t size_bytes() const { return elements_.size_bytes(); }
+  bool empty() const { return elements_.empty(); }
+  T& operator[](std::size_t i) const { return elements_[i]; }
+  T& front() const { return elements_.front(); }
+  T& back() const { return elements_.back(); }
+  // Reversed twice, they act as pointers without being contiguous iterators, from which std::span would construct.
+  auto begin() const { return std::make_reverse_iterator(elements_.rend()); }
+  auto end() const { return std::make_reverse_iterator(elements_.rbegin()); }
+
+  template <class U>
+    requires std::is_convertible_v<std::span<T>, std::span<U>>
+  operator std::span<U>() const& {
+    return elements_;
+  }
+  template <class U>
+  operator std::span<U>() const&& = delete;
+
+ private:
+  std::span<T> elements_;
+  Tensor owner_;
 };
 
 /// What the handles of one tensor share.
@@ -298,7 +325,7 @@ struct State : core::Counted {
 
 }  // namespace tape
 
-inline const core::Array& Tensor::array() const { return state().array; }
+inline const core::Array& Tensor::array() const& { return state().array; }
 inline bool Tensor::requires_grad() const { return static_cast<bool>(state().node); }
 
 template <std::invocable<const Tensor&> Hook>
@@ -319,16 +346,12 @@ std::vector<T> Tensor::to_vector() const {
   using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
   using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, std::conditional_t<Element<T>, T, Wide>>;
   std::vector<Stored> values;
-  try {
-    values.resize(numel());
-  } catch (const std::exception&) {
-    throw Error("to_vector: out of memory for " + std::to_string(numel()) + " elements");
-  }
+  core::report_memory("to_vector", [&] { values.resize(numel()); });
   copy_to_host(values.data(), std::is_same_v<T, bool> ? DType::boolean : dtype_of<Stored>);
   if constexpr (std::is_same_v<T, Stored>) {
     return values;
   } else {
-    return {values.begin(), values.end()};
+    return core::report_memory("to_vector", [&] { return std::vector<T>(values.begin(), values.end()); });
   }
 }
 

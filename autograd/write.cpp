@@ -18,11 +18,9 @@ Write::Write(const char* op, Inputs inputs)
 
 core::Array Write::readable(const core::Array& source) const {
   const core::Array& target = target_.array;
-  const bool may_overlap =
-      &source.storage() == &target.storage() || (source.storage().borrowed && target.storage().borrowed);
   const bool same = source.data() == target.data() && source.shape() == target.shape() &&
                     source.strides() == target.strides() && source.dtype() == target.dtype();
-  return may_overlap && !same ? core::clone(source) : source;
+  return source.may_overlap(target) && !same ? core::clone(source) : source;
 }
 
 void Write::set_history(core::Ref<Node> node) const {
@@ -80,13 +78,13 @@ void overwrite(const char* op, const Tensor& target, const Tensor* source, Store
 
 }  // namespace
 
-const Tensor& Tensor::fill_(core::Number value) const {
+Tensor Tensor::fill_(core::Number value) const {
   value.require_fit("fill_", dtype());
   overwrite("fill_", *this, nullptr, [&](const tape::Write&) { core::fill(array(), value); });
   return *this;
 }
 
-const Tensor& Tensor::copy_(const Tensor& source) const {
+Tensor Tensor::copy_(const Tensor& source) const {
   if (!core::broadcasts_to(source.shape(), shape())) {
     core::fail("copy_: a source of shape {} does not broadcast to shape {}", source.shape(), shape());
   }

@@ -48,18 +48,18 @@ struct MapCall {
   MapOperand in[kMaxMapInputs];
 };
 
-enum class ReduceOp : uint8_t { sum, prod, max, min, norm, argmax, argmin };
+enum class ReduceOp : uint8_t { sum, prod, max, min, norm, squares, argmax, argmin };
 
 /// One result per position, from lines that are not empty. It is i64 for argmax and argmin (the first of equals) and
-/// for integer sums and products, else `dtype`. NaN wins every comparison. `norm` is Euclidean; it and `prod` work in
-/// f64.
+/// for integer sums and products, else `dtype`. NaN wins every comparison. `squares` is their sum, and `norm`
+/// its root. No float overflows on the way to a result that fits.
 struct ReduceCall {
   ReduceOp op;
   DType dtype;  ///< Never boolean.
   Lines lines;
   const void* x;
   void* out;
-  double divisor = 1;  ///< Divides a float sum.
+  double divisor = 1;  ///< Divides a sum of floats or of squares, before the root.
 };
 
 /// Running sums or products along each line, accumulated in f64 or i64.
@@ -102,6 +102,9 @@ struct IndexCall {
   void* table;
   void* picked;
 };
+
+/// With a `count` above this, scatter_add adds f32 in f64, since very many terms may meet in one place.
+inline constexpr int64_t kLongestNarrowSum = 64;
 
 struct Matrix {
   const void* data;
@@ -186,7 +189,7 @@ template <class T>
 struct StepSettings {
   T lr, beta1, beta2, rest1, rest2, eps;  ///< rest = 1 - beta, rounded once.
   T weight_decay;                         ///< Added to the gradient, times the parameter.
-  T shrink;                               ///< Multiplies the parameter.
+  T decay;                                ///< The share of the parameter that AdamW takes away.
   T correction;                           ///< Multiplies the root of Adam's second moment.
   bool nesterov;
 };

@@ -16,10 +16,11 @@ struct List {
   static constexpr int size = sizeof...(Formulas);
 };
 
-using All = List<Copy, Add, Sub, Mul, Div, Neg, Abs, Square, Cube, Floor, Maximum, Minimum, Clamp, Where, Scale,  //
-                 Equal, NotEqual, Less, LessEqual,                                                                //
-                 Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Pow, Sin, Cos, Tanh, Erf,                                   //
-                 Relu, Sigmoid, Softplus, Silu, Gelu, GeluTanh, LeakyRelu, Elu,                                   //
+using All = List<Copy, Add, Sub, Mul, Div, Neg, Abs, Square, Cube, Floor, Maximum, Minimum, Clamp, Where,  //
+                 Scale, AbsorbingProduct, Quotient, EvenlySpaced,                                          //
+                 Equal, NotEqual, Less, LessEqual,                                                         //
+                 Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Pow, Sin, Cos, Tanh, Erf, Erfc,                      //
+                 Relu, Sigmoid, Softplus, Silu, Gelu, GeluTanh, LeakyRelu, Elu,                            //
                  BinaryLogitLoss, BinaryLoss, SquaredError, HuberLoss, KlDivergence>;
 
 inline constexpr int kPartsPerFormula = 1 + kMaxArity;

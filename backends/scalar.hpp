@@ -50,6 +50,7 @@ struct Scalar {
   friend REEL_INLINE Scalar cos(Scalar x) { return std::cos(x.value); }
   friend REEL_INLINE Scalar tanh(Scalar x) { return std::tanh(x.value); }
   friend REEL_INLINE Scalar erf(Scalar x) { return std::erf(x.value); }
+  friend REEL_INLINE Scalar erfc(Scalar x) { return std::erfc(x.value); }
 };
 
 }  // namespace reel::backend

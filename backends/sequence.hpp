@@ -35,7 +35,8 @@ struct AttentionCall {
   DType dtype;
   int64_t batches, heads, queries, keys, depth, value_depth;
   double scale;
-  bool causal;  ///< Query i keeps keys 0 to i.
+  bool causal;  ///< Query i keeps keys 0 to query_offset + i.
+  int64_t query_offset;
   /// A weight is dropped if its uniform f32 of this stream is below `dropout`. Each query's start on a new block.
   double dropout;
   uint64_t seed, stream;

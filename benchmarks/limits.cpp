@@ -1,9 +1,11 @@
 // What the machine can do at best, measured in the same run and on the same threads as the workloads.
 
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <string_view>
 
+#include "../backends/cpu/threads.hpp"
 #include "side_reel.hpp"
 
 namespace bench {
@@ -47,10 +49,9 @@ float on_tier(int threads, float factor) {
 Step arithmetic() {
   return [factor = values(1, 0, 0.5)[0]](bool /*check*/) {
     const int threads = reel::get_num_threads();
-    double total = 0;
-#pragma omp parallel for num_threads(threads) reduction(+ : total)
-    for (int thread = 0; thread < threads; ++thread) total += on_tier(threads, factor);
-    return total;
+    std::atomic<double> total = 0;
+    reel::cpu::parallel_for(threads, threads, [&](int64_t, int64_t, int) { total += on_tier(threads, factor); });
+    return total.load();
   };
 }
 
@@ -61,11 +62,9 @@ Step copying() {
     const int threads = reel::get_num_threads();
     const float* source = from.data<float>().data();
     float* target = to.mutable_data<float>().data();
-    const int64_t share = kCount / threads;
-#pragma omp parallel for num_threads(threads)
-    for (int thread = 0; thread < threads; ++thread) {
-      std::memcpy(target + thread * share, source + thread * share, share * sizeof(float));
-    }
+    reel::cpu::parallel_for(kCount, threads, [&](int64_t begin, int64_t end, int /*part*/) {
+      std::memcpy(target + begin, source + begin, (end - begin) * sizeof(float));
+    });
     return 0.0;
   };
 }

@@ -9,8 +9,8 @@ endif
 both_sides = ['harness.cpp', 'sweep.cpp', 'sweep_ops.cpp', 'targets.cpp']
 
 executable('bench_reel', 'mlp_reel.cpp', 'image_reel.cpp', 'sequence_reel.cpp', both_sides, 'limits.cpp', 'tools.cpp',
-  cpp_args: ['-ffp-contract=fast', '-Wno-unknown-pragmas'],
-  dependencies: [reel_dep, google_benchmark, openmp],
+  cpp_args: ['-ffp-contract=fast'],
+  dependencies: [reel_dep, google_benchmark],
 )
 executable('bench_csv', 'csv.cpp', dependencies: [reel_dep, google_benchmark])
 

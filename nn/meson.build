@@ -10,6 +10,7 @@ sources += files(
   'module.cpp',
   'optim.cpp',
   'optim_options.cpp',
+  'optim_state.cpp',
 )
 subdir('image')
 subdir('sequence')

@@ -67,14 +67,26 @@ void Module::require_new_name(const char* op, const std::string& name) const {
   if (has(parameters_) || has(buffers_) || has(children_)) fail("{}: this module already has a '{}'", op, name);
 }
 
+/// A parameter's name follows its path, unless the user or another module that shares it has named it.
+void Module::move_to_path(const std::string& prefix) {
+  for (const auto& [name, tensor] : parameters_) {
+    std::string& current = tensor.state().own_node()->need_extras().name;
+    if (current == prefix_ + name) current = prefix + name;
+  }
+  prefix_ = prefix;
+  for (const auto& [name, child] : children_) child->move_to_path(prefix + name + ".");
+}
+
 Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
   require_new_name("add", name);
   child->alone_since_.reset();
+  child->move_to_path(prefix_ + name + ".");
   return *children_.emplace_back(name, std::move(child)).second;
 }
 
 Module& Module::replace_child(std::size_t i, std::unique_ptr<Module> child) {
   child->alone_since_.reset();
+  child->move_to_path(prefix_ + children_[i].first + ".");
   return *(children_[i].second = std::move(child));
 }
 
@@ -84,7 +96,7 @@ Tensor Module::parameter(const std::string& name, const Tensor& value) {
   if (!value.state().frozen_node) value.set_requires_grad(true);
   tape::Node& node = *value.state().own_node();
   if (!node.extras) tape::mark_unlisted(node, core::text("'{}' of shape {}", name, value.shape()));
-  if (node.extras->name.empty()) node.extras->name = name;
+  if (node.extras->name.empty()) node.extras->name = prefix_ + name;
   return parameters_.emplace_back(name, value).second;
 }
 
@@ -134,27 +146,33 @@ void Module::zero_grad() const {
 }
 
 StateDict Module::state_dict() const {
-  StateDict state;
-  for (const auto& [name, tensor] : collect(true)) state.emplace(name, Tensor(core::clone(tensor.array())));
-  return state;
+  const NamedTensors all = collect(true);
+  return core::cloned({all.begin(), all.end()});
 }
 
 void Module::load_state_dict(const StateDict& state) {
+  core::Changes changes;
+  stage_load(core::as_saved(state), changes);
+  changes.commit();
+}
+
+void Module::stage_load(const core::SavedState& state, core::Changes& changes) const {
   const NoGrad guard;
   const NamedTensors own = collect(true);
   std::string problems;
   std::unordered_set<std::string> names;
-  std::unordered_map<const tape::State*, const StateDict::value_type*> sources;
+  std::unordered_map<const tape::State*, const core::SavedState::value_type*> sources;
   for (const auto& [name, tensor] : own) {
     names.insert(name);
     const auto found = state.find(name);
-    if (found == state.end() || !found->second.defined()) continue;
+    if (found == state.end()) continue;
     const auto& [first_name, first] = *sources.emplace(&tensor.state(), &*found).first->second;
-    const Tensor& value = found->second;
-    if (value.shape() != tensor.shape()) {
-      problems += core::text("\n  misshapen: '{}' is {}, expected {}", name, value.shape(), tensor.shape());
-    } else if (first_name != name && first.shape() == value.shape() &&
-               !allclose(value, first.to(value.device()), {.rtol = 0, .atol = 0, .equal_nan = true})) {
+    const core::SavedTensor& value = found->second;
+    if (value.shape != tensor.shape()) {
+      problems += core::text("\n  misshapen: '{}' is {}, expected {}", name, value.shape, tensor.shape());
+    } else if (first_name != name && first.shape == value.shape) {
+      const Tensor a(value.read()), b = Tensor(first.read()).to(a.device());
+      if (((a == b) | (isnan(a) & isnan(b))).all().item<bool>()) continue;
       problems += core::text("\n  conflicting: '{}' and '{}' are one shared tensor, but differ", first_name, name);
     }
   }
@@ -166,13 +184,10 @@ void Module::load_state_dict(const StateDict& state) {
   }
   if (!problems.empty()) fail("load_state_dict: the state does not fit the module, so nothing was loaded:{}", problems);
 
-  // Copies first: a source may be another of this module's tensors, and a transfer may fail.
-  std::vector<std::pair<Tensor, Tensor>> writes;
   for (const auto& [name, tensor] : without_repeats(own)) {
     const tape::Write checked("load_state_dict", {&tensor});
-    writes.emplace_back(tensor, sources.at(&tensor.state())->second.clone().to(tensor.device()));
+    sources.at(&tensor.state())->second.stage(tensor.array(), changes);
   }
-  for (const auto& [tensor, value] : writes) tensor.copy_(value);
 }
 
 void Module::train(bool training) {

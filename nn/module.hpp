@@ -8,7 +8,11 @@
 #include <utility>
 #include <vector>
 
-#include "../autograd/tensor.hpp"
+#include "io/saved_state.hpp"
+
+namespace reel::core {
+struct Checkpointing;
+}
 
 namespace reel::nn {
 
@@ -72,6 +76,9 @@ class Module {
   virtual std::string describe() const { return {}; }
 
  private:
+  friend core::Checkpointing;
+  void stage_load(const core::SavedState& state, core::Changes& changes) const;
+  void move_to_path(const std::string& prefix);
   Module& adopt(const std::string& name, std::unique_ptr<Module> child);
   void require_new_name(const char* op, const std::string& name) const;
   /// Appends each parameter, and if asked each buffer, once per name that it has.
@@ -79,6 +86,7 @@ class Module {
   NamedTensors collect(bool with_buffers) const;
   void print(std::ostream& out, int depth) const;
 
+  std::string prefix_;  ///< Its place in its model, such as "blocks.0.".
   NamedTensors parameters_, buffers_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   bool training_ = true;

@@ -5,7 +5,11 @@
 #include <optional>
 #include <vector>
 
-#include "../autograd/tensor.hpp"
+#include "io/saved_state.hpp"
+
+namespace reel::core {
+struct Checkpointing;
+}
 
 namespace reel::optim {
 
@@ -38,9 +42,10 @@ class Optimizer {
   /// For every group.
   void set_lr(double lr);
 
-  /// A copy of the learning rates, step counts and running averages.
+  /// A copy of the learning rates, step counts and running averages, under the parameters' names.
   StateDict state_dict() const;
-  /// Takes them from an optimizer of the same kind over parameters of the same shapes, or changes nothing.
+  /// Takes them from an optimizer of the same kind over parameters of the same names, shapes and groups, or changes
+  /// nothing.
   void load_state_dict(const StateDict& state);
 
  protected:
@@ -48,6 +53,7 @@ class Optimizer {
   void add(const Tensors& parameters, const Group& group);
 
  private:
+  friend core::Checkpointing;
   struct Slot {
     Tensor parameter;
     std::size_t group;
@@ -55,7 +61,15 @@ class Optimizer {
     core::Array state[2];
   };
   void require_group(std::size_t group) const;
-  backend::StepTensor prepare(Slot& slot, const core::Array& values, const core::Array& gradient) const;
+  void prepare_state(Slot& slot) const;
+  backend::StepTensor describe_step(Slot& slot, const core::Array& values, const core::Array& gradient) const;
+
+  /// Gives a parameter's name in the state. Those that are empty or repeated get a number.
+  using Naming = std::function<std::string(const Tensor& parameter)>;
+  std::vector<std::string> slot_names(const Naming& naming) const;
+  /// `state_dict` without the copies.
+  StateDict shared_state(const Naming& naming) const;
+  void stage_load(const core::SavedState& state, const Naming& naming, core::Changes& changes);
 
   const char* name_;
   std::vector<Group> groups_;

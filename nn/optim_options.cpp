@@ -34,7 +34,7 @@ struct Checker {
              .rest2 = 1 - beta2,
              .eps = not_negative("eps", eps),
              .weight_decay = not_negative("weight_decay", options.weight_decay),
-             .shrink = 1,
+             .decay = 0,
              .correction = 1,
              .nesterov = false}};
   }
@@ -72,7 +72,8 @@ Group RMSpropOptions::checked() const {
 
 Group AdadeltaOptions::checked() const {
   using Check = Checker<AdadeltaOptions>;
-  return Check::group(StepRule::adadelta, *this, 0, Check::fraction("rho", rho), eps);
+  return Check::group(StepRule::adadelta, *this, 0, Check::fraction("rho", rho),
+                      std::sqrt(Check::not_negative("eps", eps)));
 }
 
 }  // namespace reel::optim

@@ -1,6 +1,7 @@
 #include "array.hpp"
 
 #include <algorithm>
+#include <functional>
 
 namespace reel::core {
 
@@ -12,6 +13,13 @@ Strides row_major_strides(const Shape& shape) {
     stride *= shape[axis];
   }
   return strides;
+}
+
+int64_t extent(const Shape& shape, const Strides& strides) {
+  if (std::ranges::count(shape, 0) > 0) return 0;
+  int64_t last = 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) last += (shape[axis] - 1) * strides[axis];
+  return last + 1;
 }
 
 Axes inverse_order(const Axes& order) {
@@ -59,6 +67,14 @@ Array Array::share_unseen() const {
 }
 
 bool Array::is_permuted_dense() const { return permuted(memory_order()).contiguous_; }
+
+bool Array::may_overlap(const Array& other) const {
+  if (&storage() != &other.storage() && !storage().borrowed && !other.storage().borrowed) return false;
+  const auto starts_before_end = [](const Array& a, const Array& b) {
+    return std::less<>()(a.data<char>(), b.data<char>() + extent(b.shape_, b.strides_) * size_of(b.dtype_));
+  };
+  return count_ > 0 && other.count_ > 0 && starts_before_end(*this, other) && starts_before_end(other, *this);
+}
 
 bool Array::is_expanded() const {
   for (int axis = 0; axis < rank() && !contiguous_; ++axis) {

@@ -43,7 +43,9 @@ class Array {
   /// Whether two of its elements are the same memory.
   bool is_expanded() const;
   /// Whether it may be overwritten without anyone seeing.
-  bool is_exclusive() const { return storage_->unshared() && !storage_->borrowed && is_dense(); }
+  bool is_exclusive() const { return storage_->unshared() && !storage_->may_change_unseen() && is_dense(); }
+  /// Whether the memory from its first to its last element meets that of `other`, whoever owns either.
+  bool may_overlap(const Array& other) const;
   /// Its axes, from the largest stride to the smallest.
   Axes memory_order() const;
 
@@ -70,6 +72,9 @@ class Array {
   Shape shape_;
   Strides strides_;
 };
+
+/// How many elements there are from the first of an array to its last.
+int64_t extent(const Shape& shape, const Strides& strides);
 
 Strides row_major_strides(const Shape& shape);
 

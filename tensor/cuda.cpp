@@ -9,6 +9,7 @@
 
 #include "../backends/cuda/entry.hpp"
 #include "fail.hpp"
+#include "fork_safe.hpp"
 #include "tensor/cuda_places.hpp"
 
 namespace reel {
@@ -51,15 +52,13 @@ struct Library {
   }
 };
 
-struct Gpus {
-  std::mutex mutex;
-  std::vector<const core::Backend*> opened;
-};
+std::mutex gpus_mutex;
+[[maybe_unused]] const bool gpus_mutex_is_safe = core::hold_across_fork<gpus_mutex>();
 
-/// Never destroyed, like the library: a user's static objects may need them to the end.
-Gpus& gpus() {
-  static auto* all = new Gpus;
-  return *all;
+/// Under the mutex. Never destroyed, like the library: a user's static objects may need them to the end.
+std::vector<const core::Backend*>& gpus() {
+  static auto* opened = new std::vector<const core::Backend*>;
+  return *opened;
 }
 
 }  // namespace
@@ -67,15 +66,15 @@ Gpus& gpus() {
 void set_tf32(bool allowed) { tf32 = allowed; }
 
 const core::Backend* core::open_gpu(int index, std::string& problem) {
-  const std::lock_guard lock(gpus().mutex);
-  for (const Backend* table : gpus().opened) {
+  const std::lock_guard lock(gpus_mutex);
+  for (const Backend* table : gpus()) {
     if (table->cuda_index == index) return table;
   }
   static const auto* library = new Library;
   const char* reason = library->problem.c_str();
   const Backend* table = library->open ? library->open({.index = index, .tf32 = &tf32}, &reason) : nullptr;
   if (table) {
-    gpus().opened.push_back(table);
+    gpus().push_back(table);
   } else {
     problem = reason;
   }
@@ -83,8 +82,8 @@ const core::Backend* core::open_gpu(int index, std::string& problem) {
 }
 
 std::vector<const core::Backend*> core::opened_gpus() {
-  const std::lock_guard lock(gpus().mutex);
-  return gpus().opened;
+  const std::lock_guard lock(gpus_mutex);
+  return gpus();
 }
 
 }  // namespace reel

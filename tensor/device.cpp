@@ -1,5 +1,6 @@
 #include "device.hpp"
 
+#include <atomic>
 #include <cstdlib>
 #include <ostream>
 #include <string_view>
@@ -27,6 +28,13 @@ void set_num_threads(int count) {
   if (count < 1) core::fail("set_num_threads: the count must be at least 1, got {}", count);
   cpu::set_thread_count(count);
 }
+
+Threads::Threads(int count) {
+  if (count < 1) core::fail("Threads: the count must be at least 1, got {}", count);
+  before_ = cpu::exchange_own_thread_count(count);
+}
+
+Threads::~Threads() { cpu::exchange_own_thread_count(before_); }
 
 int get_num_threads() { return cpu::thread_count(); }
 
@@ -62,8 +70,10 @@ const Backend& pick_tier() {
 }  // namespace
 
 const Backend& cpu_backend() {
-  static const Backend& picked = pick_tier();
-  return picked;
+  // Not an ordinary static, whose guard could be locked for good in a forked child.
+  static constinit std::atomic<const Backend*> picked = nullptr;
+  if (!picked.load(std::memory_order_relaxed)) picked = &pick_tier();
+  return *picked.load(std::memory_order_relaxed);
 }
 
 const Backend& backend_of(Device device) {

@@ -31,9 +31,22 @@ class Device {
 std::string to_string(Device device);
 std::ostream& operator<<(std::ostream& out, Device device);
 
-/// Sets how many threads CPU kernels may use. The host program's OpenMP settings stay as they are.
+/// Sets how many threads CPU kernels may use.
 void set_num_threads(int count);
-/// How many they may use.
+
+/// Sets that count for the calls of this thread alone, until the end of the scope: `Threads guard(1);`.
+class Threads {
+ public:
+  [[nodiscard]] explicit Threads(int count);
+  Threads(const Threads&) = delete;
+  Threads& operator=(const Threads&) = delete;
+  ~Threads();
+
+ private:
+  int before_;
+};
+
+/// How many threads the calls of this thread may use.
 int get_num_threads();
 /// The instruction set of the CPU kernels in use: "avx512", "avx2" or "baseline". REEL_CPU overrides the pick.
 const char* cpu_tier();

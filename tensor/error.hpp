@@ -1,6 +1,8 @@
 #pragma once
 
+#include <new>
 #include <stdexcept>
+#include <string>
 
 namespace reel {
 
@@ -10,4 +12,19 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+namespace core {
+
+/// Calls `f`, whose standard containers grow with its input, and turns their lack of memory into an Error.
+template <class F>
+auto report_memory(const char* op, F f) {
+  try {
+    return f();
+  } catch (const std::bad_alloc&) {
+    throw Error(std::string(op) + ": out of memory");
+  } catch (const std::length_error&) {
+    throw Error(std::string(op) + ": out of memory");
+  }
+}
+
+}  // namespace core
 }  // namespace reel

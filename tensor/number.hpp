@@ -15,7 +15,7 @@ std::ostream& operator<<(std::ostream& out, DType dtype);
 
 namespace core {
 
-/// A plain C++ number. Integers stay exact.
+/// A plain C++ number. Integers stay exact, but one beyond i64 becomes a float.
 class Number {
  public:
   Number() = default;
@@ -24,6 +24,9 @@ class Number {
   constexpr Number(T value)
       : kind_(std::is_floating_point_v<T> ? DType::f32 : (std::is_same_v<T, bool> ? DType::boolean : DType::i64)) {
     if constexpr (std::is_floating_point_v<T>) {
+      real_ = static_cast<double>(value);
+    } else if (std::is_unsigned_v<T> && static_cast<int64_t>(value) < 0) {
+      kind_ = DType::f32;
       real_ = static_cast<double>(value);
     } else {
       integer_ = static_cast<int64_t>(value);

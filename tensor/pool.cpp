@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "fail.hpp"
+#include "fork_safe.hpp"
 
 namespace reel::core::pool {
 
@@ -55,11 +56,14 @@ struct SmallBlocksOwner {
   }
 };
 
+std::mutex large_mutex;
+[[maybe_unused]] const bool large_mutex_is_safe = hold_across_fork<large_mutex>();
+
 /// Large blocks by exact size class, most recently freed first: that one is likeliest to be in the processor's cache.
 class LargeBlocks {
  public:
   void* take(std::size_t size) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(large_mutex);
     in_use_ += size;
     for (Cached** link = &newest_; *link; link = &(*link)->older) {
       if ((*link)->size != size) continue;
@@ -74,13 +78,13 @@ class LargeBlocks {
   }
 
   void count_new(std::size_t size) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(large_mutex);
     in_use_ += size;
     peak_ = std::max(peak_, in_use_);
   }
 
   void put(void* block, std::size_t size) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(large_mutex);
     peak_ = std::max(peak_, in_use_);
     in_use_ -= size;
     cached_ += size;
@@ -88,7 +92,7 @@ class LargeBlocks {
   }
 
   void empty() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(large_mutex);
     keep_at_most(0);
     peak_ = in_use_;
   }
@@ -106,16 +110,12 @@ class LargeBlocks {
     while (*link) std::free(std::exchange(*link, (*link)->older));
   }
 
-  std::mutex mutex_;
   Cached* newest_ = nullptr;
   std::size_t in_use_ = 0, cached_ = 0, peak_ = 0;
 };
 
-/// Never destroyed, since a user's static tensors may outlive it.
-LargeBlocks& large_blocks() {
-  static auto* blocks = new LargeBlocks;
-  return *blocks;
-}
+/// It has no destructor, since a user's static tensors may outlive it.
+constinit LargeBlocks large_blocks;
 
 }  // namespace
 
@@ -126,15 +126,15 @@ void* allocate_slowly(std::size_t bytes) {
     if (small_blocks.room < kLargestSmall) free_small_blocks();  // They are full of sizes that nobody wants.
     return from_system(size);
   }
-  if (void* block = large_blocks().take(size)) return block;
+  if (void* block = large_blocks.take(size)) return block;
   void* block = from_system(size);
-  large_blocks().count_new(size);
+  large_blocks.count_new(size);
   return block;
 }
 
 void release_slowly(void* block, std::size_t bytes) noexcept {
   if (!kKeepsBlocks) return std::free(block);
-  if (bytes > kLargestSmall) return large_blocks().put(block, size_of_class(class_of(bytes)));
+  if (bytes > kLargestSmall) return large_blocks.put(block, size_of_class(class_of(bytes)));
   thread_local bool opened = false;
   if (std::exchange(opened, true)) return std::free(block);
   thread_local const SmallBlocksOwner owner;
@@ -143,7 +143,7 @@ void release_slowly(void* block, std::size_t bytes) noexcept {
 
 void empty() {
   free_small_blocks();
-  large_blocks().empty();
+  large_blocks.empty();
 }
 
 bool keeps_blocks() { return kKeepsBlocks; }

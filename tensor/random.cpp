@@ -3,44 +3,63 @@
 #include <mutex>
 #include <utility>
 
+#include "fork_safe.hpp"
+
 namespace reel {
 namespace {
 
 std::mutex state_mutex;
-RandomState state;
+[[maybe_unused]] const bool state_mutex_is_safe = core::hold_across_fork<state_mutex>();
+RandomState shared_state;
+thread_local RandomState* local_state = nullptr;
 thread_local core::Replay* replay = nullptr;
+thread_local bool is_repeating = false;
+
+template <class F>
+RandomState with_state(F f) {
+  if (local_state) return f(*local_state);
+  const std::lock_guard lock(state_mutex);
+  return f(shared_state);
+}
 
 }  // namespace
 
 void manual_seed(uint64_t seed) { set_random_state({seed, 0}); }
 
 RandomState random_state() {
-  const std::lock_guard lock(state_mutex);
-  return state;
+  return with_state([](RandomState& state) { return state; });
 }
 
 void set_random_state(RandomState new_state) {
-  if (core::Replay::repeating()) return;
-  const std::lock_guard lock(state_mutex);
-  state = new_state;
+  if (replay && core::Replay::repeating()) return;
+  with_state([&](RandomState& state) { return state = new_state; });
+}
+
+// Its numbers depend on its seed alone, so they need no replay.
+LocalRandom::LocalRandom(uint64_t seed)
+    : state_{seed, 0}, outer_(std::exchange(local_state, &state_)), outer_replay_(std::exchange(replay, nullptr)) {}
+
+LocalRandom::~LocalRandom() {
+  local_state = outer_;
+  replay = outer_replay_;
 }
 
 namespace core {
 
 Replay::Replay(std::vector<RandomState>& log, const Options& options)
     : log_(log), options_(options), outer_(std::exchange(replay, this)) {
-  if (outer_ && outer_->options_.repeats) options_.repeats = true;
+  options_.repeats = std::exchange(is_repeating, is_repeating || options.repeats);
 }
 
-Replay::~Replay() { replay = outer_; }
+Replay::~Replay() {
+  replay = outer_;
+  is_repeating = options_.repeats;
+}
 
-bool Replay::repeating() { return replay && replay->options_.repeats; }
+bool Replay::repeating() { return is_repeating; }
 
 RandomState Replay::draw(Replay* innermost) {
-  if (!innermost) {
-    const std::lock_guard lock(state_mutex);
-    return {state.seed, state.stream++};
-  }
+  if (!innermost) return with_state([](RandomState& state) { return RandomState{state.seed, state.stream++}; });
   auto& log = innermost->log_;
   if (innermost->next_ == log.size()) {
     // Far from the first streams of the seed, which may have made the computation's inputs.

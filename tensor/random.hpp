@@ -8,6 +8,10 @@
 
 namespace reel {
 
+namespace core {
+class Replay;
+}
+
 /// All that random numbers depend on. Each call that draws takes the next stream, whatever its size or device.
 struct RandomState {
   uint64_t seed = 0;
@@ -21,6 +25,21 @@ void manual_seed(uint64_t seed);
 RandomState random_state();
 /// Goes back, or on, to such a place.
 void set_random_state(RandomState state);
+
+/// Gives this thread a generator of its own until the end of the scope: `LocalRandom guard(seed);`. The three functions
+/// above then act on that one.
+class LocalRandom {
+ public:
+  [[nodiscard]] explicit LocalRandom(uint64_t seed);
+  LocalRandom(const LocalRandom&) = delete;
+  LocalRandom& operator=(const LocalRandom&) = delete;
+  ~LocalRandom();
+
+ private:
+  RandomState state_;
+  RandomState* outer_;
+  core::Replay* outer_replay_;
+};
 
 namespace core {
 

@@ -1,5 +1,7 @@
 #include "reduce.hpp"
 
+#include <bit>
+
 #include "map.hpp"
 
 namespace reel::core {
@@ -8,6 +10,19 @@ namespace {
 DType result_dtype(ReduceOp op, DType dtype) {
   if (op == ReduceOp::argmax || op == ReduceOp::argmin) return DType::i64;
   return op == ReduceOp::max || op == ReduceOp::min || is_float(dtype) ? dtype : DType::i64;
+}
+
+/// Moves the axes together first, since partial products may leave the range of floats and come back.
+Array reduce_as_one_run(ReduceOp op, const Array& x, AxisSet axes, bool keepdim) {
+  Axes order;
+  for (const bool reduced : {false, true}) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (contains(axes, axis) == reduced) order.push_back(axis);
+    }
+  }
+  const int64_t length = reduced_count(x.shape(), axes);
+  const Array rows = reshaped(clone(x.permuted(order)), {x.count() / length, length});
+  return reshaped(reduce(op, rows, 1U << 1, false), reduced_shape(x.shape(), axes, keepdim));
 }
 
 /// One kernel call for each run of neighbouring axes, starting with the last.
@@ -22,12 +37,19 @@ Array reduce_contiguous(ReduceOp op, const Array& x, AxisSet axes, bool keepdim,
   bool finishes = true;
   for (int axis = 0; axis < first; ++axis) finishes = finishes && !reduces(axis);
 
+  if (!finishes && op == ReduceOp::prod && is_float(x.dtype())) return reduce_as_one_run(op, x, axes, keepdim);
+
   Array result(finishes ? reduced_shape(shape, axes, keepdim) : reduced_shape(shape, run, true),
                result_dtype(op, x.dtype()), x.backend());
   const backend::Lines lines{shape.product(0, first), shape.product(first, last), shape.product(last, shape.rank())};
+  // An earlier call takes its share of the divisor, as a power of two, so that its results do not overflow.
+  const double share =
+      finishes ? divisor : (divisor > 1 ? static_cast<double>(std::bit_ceil(uint64_t(lines.length))) : 1);
   launch(x.backend(), &Backend::reduce,
-         backend::ReduceCall{op, as_number(x.dtype()), lines, x.data(), result.data(), finishes ? divisor : 1});
-  return finishes ? result : reduce_contiguous(op, result, axes, keepdim, divisor);
+         backend::ReduceCall{op, as_number(x.dtype()), lines, x.data(), result.data(), share});
+  return finishes
+             ? result
+             : reduce_contiguous(op == ReduceOp::squares ? ReduceOp::sum : op, result, axes, keepdim, divisor / share);
 }
 
 }  // namespace

@@ -66,7 +66,7 @@ bool is_transposed(const Sample& sample, const Row& row, const Part& part, const
 
 std::string diagnose(Point& point, const Fault& fault) {
   if (!std::isfinite(fault.claimed)) {
-    return "a division by zero, or zero times infinity. A branch that where() discards must be finite too";
+    return "a division by zero, or zero times infinity";
   }
   std::mt19937_64 random(point.problem.seed);
   const Row row = point.row(point.random_weights(random, 0, point.y.size()));

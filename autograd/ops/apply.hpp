@@ -13,7 +13,9 @@ namespace reel {
 
 // What formulas call, beyond the public ops, when their values are tensors.
 inline Tensor select(const Tensor& condition, TensorOrNumber a, TensorOrNumber b) { return where(condition, a, b); }
-Tensor scaled(const Tensor& factor, const Tensor& value);
+Tensor scaled(Tensor factor, Tensor value);
+Tensor divided(Tensor numerator, Tensor divisor);
+Tensor absorbing_product(Tensor a, Tensor b);
 
 namespace tape {
 

@@ -58,6 +58,15 @@ Array ramp(int64_t count, double start, double step, DType dtype, const core::Ba
   return result.view({count}, {1});
 }
 
+/// For the ends of a range of integers, all of which the dtype must hold.
+void require_exact(const char* op, int64_t bound, DType dtype) {
+  Number(bound).require_fit(op, dtype);
+  const int64_t limit = dtype == DType::f32 ? 1 << 24 : int64_t{1} << 53;
+  if (is_float(dtype) ? bound > limit || bound < -limit : dtype == DType::boolean && bound != 0 && bound != 1) {
+    fail("{}: {} cannot hold every integer up to {}. Use a wider dtype.", op, dtype, bound);
+  }
+}
+
 void flatten_literal(const Literal& literal, const Shape& shape, int axis, std::vector<Number>& numbers) {
   const bool fits =
       literal.items ? axis < shape.rank() && std::ssize(*literal.items) == shape[axis] : axis == shape.rank();
@@ -137,8 +146,14 @@ Tensor arange(Number start, Number stop, Number step, const TensorOptions& optio
 
 Tensor linspace(double start, double stop, int64_t count, const TensorOptions& options) {
   core::checked_count("linspace", {count});
-  const double step = count > 1 ? (stop - start) / static_cast<double>(count - 1) : 0;
-  Array values = ramp(count, start, step, options.dtype.value_or(DType::f32), backend_for(options));
+  const Array places = core::iota(count, backend_for(options));
+  Array values({count}, options.dtype.value_or(DType::f32), places.backend());
+  // Ends so large that their multiples would overflow are shrunk first.
+  const double unit = std::max(std::abs(start), std::abs(stop)) > 0x1p900 ? 0x1p-64 : 1;
+  const core::MapInput inputs[] = {places, Number(count - 1), Number(start * unit), Number(stop * unit)};
+  core::map_into(values, formula::kernel_of<formula::EvenlySpaced>, DType::f64, inputs);
+  if (unit != 1) core::copy_into(values, (Tensor(values) / unit).array());
+  if (count > 0) core::fill(values.sliced(0, 0, 1), start);
   if (count > 1) core::fill(values.sliced(0, count - 1, 1), stop);
   return finish(std::move(values), options);
 }
@@ -159,7 +174,7 @@ Tensor randint(Number low, Number high, const Shape& shape, const TensorOptions&
   core::checked_count("randint", shape);
   const auto first = low.as<int64_t>(), end = high.as<int64_t>();
   if (first >= end) fail("randint: there is no integer from {} up to, but not including, {}", first, end);
-  for (const int64_t bound : {first, end - 1}) Number(bound).require_fit("randint", options.dtype.value_or(DType::i64));
+  for (const int64_t bound : {first, end - 1}) require_exact("randint", bound, options.dtype.value_or(DType::i64));
   const uint64_t range = static_cast<uint64_t>(end) - static_cast<uint64_t>(first);
   Tensor values(core::random(Distribution::integer, shape, DType::i64, backend_for(options), range));
   if (first != 0) values = std::move(values) + first;
@@ -168,7 +183,7 @@ Tensor randint(Number low, Number high, const Shape& shape, const TensorOptions&
 
 Tensor randperm(int64_t count, const TensorOptions& options) {
   core::checked_count("randperm", {count});
-  Number(std::max<int64_t>(count - 1, 0)).require_fit("randperm", options.dtype.value_or(DType::i64));
+  require_exact("randperm", std::max<int64_t>(count - 1, 0), options.dtype.value_or(DType::i64));
   // Fisher and Yates. It is sequential, so it runs on the host for every device.
   Array order = core::random(Distribution::integer, {count}, DType::i64, core::cpu_backend(), UINT64_MAX);
   auto* entries = order.data<uint64_t>();

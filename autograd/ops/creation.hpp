@@ -46,6 +46,10 @@ template <class T, std::size_t kExtent>
 Tensor from_data(std::span<T, kExtent> values, const Shape& shape, const TensorOptions& options = {}) {
   return core::copy_from_host(values.data(), values.size(), dtype_of<std::remove_const_t<T>>, shape, options);
 }
+template <class T>
+Tensor from_data(const tape::OwningSpan<T>& values, const Shape& shape, const TensorOptions& options = {}) {
+  return from_data(std::span<T>(values), shape, options);
+}
 template <Element T>
 Tensor from_data(const std::vector<T>& values, const Shape& shape, const TensorOptions& options = {}) {
   if constexpr (std::is_same_v<T, bool>) {

@@ -42,22 +42,22 @@ Tensor operator*(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Mul
 Tensor operator/(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Div>(a, b); }
 Tensor operator-(TensorArg x) { return apply<formula::Neg>(x); }
 
-const Tensor& Tensor::operator+=(TensorOrNumber other) const {
+Tensor Tensor::operator+=(TensorOrNumber other) const {
   tape::apply_in_place<formula::Add>("+=", *this, other);
   return *this;
 }
 
-const Tensor& Tensor::operator-=(TensorOrNumber other) const {
+Tensor Tensor::operator-=(TensorOrNumber other) const {
   tape::apply_in_place<formula::Sub>("-=", *this, other);
   return *this;
 }
 
-const Tensor& Tensor::operator*=(TensorOrNumber other) const {
+Tensor Tensor::operator*=(TensorOrNumber other) const {
   tape::apply_in_place<formula::Mul>("*=", *this, other);
   return *this;
 }
 
-const Tensor& Tensor::operator/=(TensorOrNumber other) const {
+Tensor Tensor::operator/=(TensorOrNumber other) const {
   tape::apply_in_place<formula::Div>("/=", *this, other);
   return *this;
 }
@@ -88,6 +88,7 @@ Tensor sin(TensorArg x) { return apply<formula::Sin>(x); }
 Tensor cos(TensorArg x) { return apply<formula::Cos>(x); }
 Tensor tanh(TensorArg x) { return apply<formula::Tanh>(x); }
 Tensor erf(TensorArg x) { return apply<formula::Erf>(x); }
+Tensor erfc(TensorArg x) { return apply<formula::Erfc>(x); }
 
 Tensor pow(TensorOrNumber base, TensorOrNumber exponent) {
   if (is_whole(base) && is_whole(exponent)) {
@@ -118,6 +119,8 @@ Tensor clamp(TensorArg x, TensorOrNumber low, TensorOrNumber high) { return appl
 Tensor clamp(TensorArg x, const ClampOptions& bounds) {
   if (!bounds.min && !bounds.max) core::fail("clamp: give min, max or both");
   if (bounds.min && bounds.max) return clamp(x, *bounds.min, *bounds.max);
+  const core::Number bound = bounds.min ? *bounds.min : *bounds.max;
+  if (std::isnan(bound.as<double>())) return clamp(x, bound, bound);
   return bounds.min ? where(*x <= *bounds.min, *bounds.min, x) : where(*x >= *bounds.max, *bounds.max, x);
 }
 
@@ -133,7 +136,11 @@ Tensor masked_fill(TensorArg x, const Tensor& condition, core::Number value) {
   return backend::with_type(x->dtype(), [&]<class T>(T) { return where(condition, value.as<T>(), x); });
 }
 
-Tensor scaled(const Tensor& factor, const Tensor& value) { return apply<formula::Scale>(factor, value); }
+Tensor scaled(Tensor factor, Tensor value) { return apply<formula::Scale>(std::move(factor), std::move(value)); }
+Tensor divided(Tensor numerator, Tensor divisor) {
+  return apply<formula::Quotient>(std::move(numerator), std::move(divisor));
+}
+Tensor absorbing_product(Tensor a, Tensor b) { return apply<formula::AbsorbingProduct>(std::move(a), std::move(b)); }
 
 bool allclose(const Tensor& a, TensorOrNumber b, const AllcloseOptions& options) {
   const NoGrad guard;

@@ -70,6 +70,8 @@ Tensor cos(TensorArg x);
 Tensor tanh(TensorArg x);
 /// The error function.
 Tensor erf(TensorArg x);
+/// 1 - erf(x), which keeps its digits for a large x.
+Tensor erfc(TensorArg x);
 /// Integers give integers, but f32 for a plain negative exponent.
 Tensor pow(TensorOrNumber base, TensorOrNumber exponent);
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "../record.hpp"
+#include "apply.hpp"
 #include "creation.hpp"
-#include "elementwise.hpp"
 #include "merged_axes.hpp"
 
 namespace reel {
@@ -51,7 +51,27 @@ void extreme_backward(Backward& pass) {
 
 void norm_backward(Backward& pass) {
   const Tensor length = against_input(pass, pass.result());
-  pass.give(0, pass.input(0) / where(length == 0, HUGE_VAL, length) * against_input(pass, pass.grad()));
+  pass.give(0, scaled(against_input(pass, pass.grad()), pass.input(0) / where(length == 0, HUGE_VAL, length)));
+}
+
+/// x less its mean. The second mean makes up for the rounding of the first, which at an offset is as large as the
+/// spread.
+Tensor deviations(const Tensor& x, const Axes& axes) {
+  Tensor near = x - mean(Tensor(x.array()), axes, true);
+  const Tensor drift = mean(near, axes, true);
+  return std::move(near) - drift;
+}
+
+/// For var and stddev, which save their deviations.
+template <bool kRoot>
+void spread_backward(Backward& pass) {
+  const auto [axes, divisor] = pass.attributes<Reduced>();
+  Tensor d = pass.builds_graph() ? deviations(pass.input(0), list_of(axes)) : Tensor(pass.saved(tape::Saved::extra(0)));
+  if constexpr (kRoot) {
+    const Tensor root = against_input(pass, pass.result());
+    d = std::move(d) / where(root == 0, HUGE_VAL, root);
+  }
+  pass.give(0, scaled(against_input(pass, pass.grad()) * ((kRoot ? 1 : 2) / divisor), std::move(d)));
 }
 
 /// For each entry, the product of those before it, or after it. Unlike a division, it is right where some are 0.
@@ -83,7 +103,7 @@ void prod_backward(Backward& pass) {
   const Tensor x = lines.merge(pass.input(0));
   Tensor others = product_of_others(x, lines.axis(), false, pass.builds_graph()) *
                   product_of_others(x, lines.axis(), true, pass.builds_graph());
-  pass.give(0, lines.unmerge(others) * against_input(pass, pass.grad()));
+  pass.give(0, scaled(against_input(pass, pass.grad()), lines.unmerge(others)));
 }
 
 constexpr tape::Op kSum{"sum", sum_backward};
@@ -92,6 +112,8 @@ constexpr tape::Op kProd{"prod", prod_backward};
 constexpr tape::Op kMax{"max", extreme_backward};
 constexpr tape::Op kMin{"min", extreme_backward};
 constexpr tape::Op kNorm{"norm", norm_backward};
+constexpr tape::Op kVar{"var", spread_backward<false>};
+constexpr tape::Op kStddev{"stddev", spread_backward<true>};
 
 AxisSet nonempty_axes(const char* op, const Tensor& x, const Axes& axes) {
   const AxisSet set = core::resolve_axes(op, axes, x.shape());
@@ -117,9 +139,25 @@ Tensor any_or_all(const char* op, bool all, const Tensor& x, const Axes& axes, b
   return Tensor(core::reduce(all ? ReduceOp::min : ReduceOp::max, x.to(DType::boolean).array(), set, keepdim));
 }
 
-double degrees_of_freedom(const char* op, const Tensor& x, const Axes& axes, VarianceOptions options) {
-  const int64_t count = core::reduced_count(x.shape(), core::resolve_axes(op, axes, x.shape()));
-  return std::max(0.0, static_cast<double>(count) - static_cast<double>(options.correction));
+/// Integers less their minimum, as f64. Converting them first would lose the low digits of large ones.
+Tensor exact_distances(const Tensor& x, const Axes& axes) {
+  if (x.dtype() != DType::i64 || x.numel() == 0) return x.to(DType::f64);
+  const Tensor distances = (x - min(x, axes, true)).to(DType::f64);
+  return where(distances < 0, distances + 0x1p64, distances);
+}
+
+Tensor spread(const tape::Op& op, ReduceOp kind, const Tensor& x, const Axes& axes, bool keepdim,
+              VarianceOptions options) {
+  const AxisSet set = core::resolve_axes(op.name, axes, x.shape());
+  if (!is_float(x.dtype())) return spread(op, kind, exact_distances(x, axes), axes, keepdim, options).to(DType::f32);
+  const auto count = static_cast<double>(core::reduced_count(x.shape(), set));
+  const Reduced how{set, std::max(0.0, count - static_cast<double>(options.correction))};
+  const core::Array centred = [&] {
+    const tape::Override hidden(tape::this_thread.observer, nullptr);
+    return deviations(Tensor(x.array()), axes).array();
+  }();
+  return tape::record(op, core::reduce(kind, centred, set, keepdim, how.divisor), {&x},
+                      {.inputs = input_bit(0), .result = kind == ReduceOp::norm, .extras = {&centred, 1}}, how);
 }
 
 struct Running {
@@ -147,6 +185,7 @@ Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
 Tensor mean(const Tensor& x, const Axes& axes, bool keepdim) {
   const AxisSet set = core::resolve_axes("mean", axes, x.shape());
   const auto count = static_cast<double>(core::reduced_count(x.shape(), set));
+  if (x.dtype() == DType::i64) return mean(x.to(DType::f64), axes, keepdim).to(DType::f32);  // Its sum may wrap.
   if (!is_float(x.dtype())) return (sum(x, axes, keepdim).to(DType::f64) / count).to(DType::f32);
   return reduce(kMean, ReduceOp::sum, x, {set, count}, keepdim);
 }
@@ -180,13 +219,11 @@ Tensor argmin(const Tensor& x, const Axes& axes, bool keepdim) {
 }
 
 Tensor var(const Tensor& x, const Axes& axes, bool keepdim, VarianceOptions options) {
-  const double divisor = degrees_of_freedom("var", x, axes, options);
-  return sum(square(x - mean(x, axes, true)), axes, keepdim) / divisor;
+  return spread(kVar, ReduceOp::squares, x, axes, keepdim, options);
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, bool keepdim, VarianceOptions options) {
-  const double divisor = degrees_of_freedom("stddev", x, axes, options);
-  return norm(x - mean(x, axes, true), axes, keepdim) / std::sqrt(divisor);
+  return spread(kStddev, ReduceOp::norm, x, axes, keepdim, options);
 }
 
 Tensor any(const Tensor& x, const Axes& axes, bool keepdim) { return any_or_all("any", false, x, axes, keepdim); }

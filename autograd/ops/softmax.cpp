@@ -33,7 +33,7 @@ void softmax_backward(Backward& pass) {
   const auto [op, axis] = pass.attributes<Along>();
   if (pass.builds_graph()) {
     const Tensor &g = pass.grad(), y = pass.result();
-    return pass.give(0, op == SoftmaxOp::softmax ? formula::softmax_grad(g, y, sum(scaled(y, g), axis, true))
+    return pass.give(0, op == SoftmaxOp::softmax ? formula::softmax_grad(g, y, sum(absorbing_product(y, g), axis, true))
                                                  : formula::log_softmax_grad(g, y, sum(g, axis, true)));
   }
   const Array &y = pass.saved(tape::Saved::kResult), &given = pass.grad().array();
@@ -52,7 +52,7 @@ void softmax_backward(Backward& pass) {
 void logsumexp_backward(Backward& pass) {
   const int axis = pass.attributes<int>();
   const Tensor grad = reshape(pass.grad(), pass.input_shape(0).with(axis, 1));
-  pass.give(0, softmax(pass.input(0), axis) * grad);
+  pass.give(0, scaled(grad, softmax(pass.input(0), axis)));
 }
 
 constexpr tape::Op kSoftmax{"softmax", softmax_backward};

@@ -152,14 +152,16 @@ Tensor select_index(const Tensor& x, Axis axis, int64_t position) {
 Tensors split(const Tensor& x, int64_t size, Axis axis) {
   const int64_t total = x.shape()[axis_to_cut("split", x, axis)];
   if (size < 1) fail("split: the size must be positive, got {}", size);
-  std::vector<int64_t> sizes(total / size, size);
-  if (total % size != 0 || total == 0) sizes.push_back(total % size);
+  const int64_t count = total == 0 ? 1 : (total - 1) / size + 1;
+  auto sizes = core::report_memory("split", [&] { return std::vector<int64_t>(count, size); });
+  sizes.back() = total - (count - 1) * size;
   return split(x, sizes, axis);
 }
 
 Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, Axis axis) {
   const int along = axis_to_cut("split", x, axis);
   Tensors parts;
+  core::report_memory("split", [&] { parts.reserve(sizes.size()); });
   int64_t start = 0;
   for (const int64_t size : sizes) {
     if (size < 0 || size > x.shape()[along] - start) break;

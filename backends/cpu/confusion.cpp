@@ -3,6 +3,7 @@
 #include "../scalar.hpp"
 #include "portable.hpp"
 #include "threads.hpp"
+#include "workspace.hpp"
 
 namespace reel::cpu {
 namespace {

@@ -41,7 +41,9 @@ std::vector<const backend::Backend*> supported_tiers() {
 #ifdef REEL_HAS_AVX2
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) tiers.push_back(&avx2::table);
 #endif
+#ifdef REEL_HAS_BASELINE
   tiers.push_back(&baseline::table);
+#endif
   return tiers;
 }
 

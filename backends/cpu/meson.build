@@ -1,4 +1,4 @@
-sources += files('confusion.cpp', 'cpu.cpp', 'ordered.cpp', 'threads.cpp')
+sources += files('confusion.cpp', 'ordered.cpp', 'thread_count.cpp', 'threads.cpp', 'workspace.cpp')
 
 tier_sources = files(
   'tier/class_loss.cpp',
@@ -27,8 +27,13 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': avx2_flags + ['-mavx512f', '-mavx512cd', '-mavx512dq', '-mavx512bw', '-mavx512vl'] + quiet,
   }
   foreach tier : get_option('cpu_tiers')
-    tiers += {tier: flags_by_tier[tier]}
-    library_flags += '-DREEL_HAS_' + tier.to_upper()
+    if tier != 'native'
+      tiers += {tier: flags_by_tier[tier]}
+    elif cpp.get_define('__AVX512VL__', args: '-march=native') != ''
+      tiers = {'avx512': flags_by_tier['avx512']}
+    elif cpp.get_define('__AVX2__', args: '-march=native') != '' and cpp.get_define('__FMA__', args: '-march=native') != ''
+      tiers = {'avx2': flags_by_tier['avx2']}
+    endif
   endforeach
 endif
 
@@ -45,12 +50,17 @@ if get_option('b_sanitize').contains('undefined')
   tier_flags += '-fno-sanitize=float-cast-overflow'  # xsimd's exp casts infinities, in lanes that it then discards.
 endif
 tier_libraries = []
+tier_defines = []
 foreach tier, flags : tiers
   tier_libraries += static_library('reel_' + tier, tier_sources,
-    cpp_args: tier_flags + flags + ['-DREEL_TIER=' + tier, '-DREEL_TIER_NAME="' + tier + '"', '-Dxsimd=xsimd_' + tier],
+    cpp_args: tier_flags + frame_limit + flags + ['-DREEL_TIER=' + tier, '-DREEL_TIER_NAME="' + tier + '"', '-Dxsimd=xsimd_' + tier],
     dependencies: xsimd,
     override_options: ['cpp_std=c++20', 'optimization=' + tier_optimization, 'unity=off'],  # These are slow each.
     gnu_symbol_visibility: 'hidden',
     pic: true,
   )
+  tier_defines += '-DREEL_HAS_' + tier.to_upper()
 endforeach
+
+# A library of its own, so that another choice of tiers recompiles nothing else.
+tier_choice = static_library('reel_tier_choice', 'cpu.cpp', cpp_args: tier_defines, override_options: library_options, pic: true)

@@ -6,6 +6,7 @@
 #include "../formulas/reductions.hpp"
 #include "portable.hpp"
 #include "threads.hpp"
+#include "workspace.hpp"
 
 namespace reel::cpu {
 namespace {

@@ -1,119 +1,145 @@
+// A small pool of threads. The caller of a parallel loop offers one part to each worker, and then does every part that
+// no worker has begun. So it never waits for a thread that is asleep, busy for another caller or without a core.
+
 #include "threads.hpp"
 
-#include <algorithm>
-#include <atomic>
-#include <chrono>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-#include <memory>
-#include <string>
+#include <pthread.h>
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
+#include "workspace.hpp"
 
 namespace reel::cpu {
 namespace {
 
-std::atomic<int> chosen_count{0};
-
-#ifdef _OPENMP
-using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-/// OpenMP's threads wait for each other by spinning. When other programs take the cores, a region of microseconds then
-/// lasts a whole time slice. So if such stalls add up, the caller runs all parts itself for a while, with the same
-/// result.
-class Contention {
- public:
-  bool allows_threads(Clock::time_point now) const { return now >= resume_; }
+/// Waits actively until `done()`, or for `patience`. After a moment it lets other threads of this core go first.
+template <class Done>
+bool spin_until(Done done, std::chrono::steady_clock::duration patience) {
+  for (std::chrono::steady_clock::time_point start{};;) {
+    for (int i = 0; i < 64; ++i) {
+      if (done()) return true;
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#endif
+    }
+    const auto now = std::chrono::steady_clock::now();
+    if (start == decltype(start){}) start = now;
+    if (now - start > patience) return false;
+    if (now - start > 20us) std::this_thread::yield();
+  }
+}
 
-  void note(Clock::time_point start, Clock::duration own_work) {
-    const Clock::duration stall = Clock::now() - start - own_work;
-    if (stall < 500us || stall < 2 * own_work) return;
-    // Lone hiccups are forgiven, and a thread that woke on a busy core gets time to move to a free one.
-    lost_ = std::max(lost_ - (start - std::max(last_stall_, resume_)) / 8, Clock::duration{}) + stall;
-    last_stall_ = start + stall;
-    if (lost_ < kPatience) return;
-    pause_ = start - resume_ < 8 * kPatience ? std::min<Clock::duration>(4 * pause_, 1s) : 4 * kPatience;
-    resume_ = last_stall_ + pause_;
-    lost_ = {};
+struct Task {
+  void (*body)(const void* context, int part);
+  const void* context;
+  std::fenv_t environment;  ///< The caller's rounding and flush-to-zero modes.
+};
+
+class alignas(64) Worker {
+ public:
+  /// False if the worker is another caller's for now, or cannot be started.
+  bool offer(const Task& task, int part) {
+    if (!moves(State::idle, State::reserved)) return false;
+    if (!started_ && !start()) return state_ = State::idle, false;
+    task_ = task;
+    part_ = part;
+    state_ = State::offered;
+    if (asleep_ != 0) asleep_ = 0, asleep_.notify_one();
+    return true;
+  }
+
+  /// Takes the offer back, unless the worker has begun.
+  bool withdraw() { return state_ == State::offered && moves(State::offered, State::idle); }
+
+  void join() {
+    spin_until([&] { return state_ == State::done; }, std::chrono::steady_clock::duration::max());
+    state_.store(State::idle, std::memory_order_release);
+  }
+
+  /// A forked child has none of its parent's threads.
+  void forget() {
+    started_ = false;
+    asleep_ = 0;
+    state_ = State::idle;
   }
 
  private:
-  static constexpr Clock::duration kPatience = 15ms;
-  Clock::time_point resume_, last_stall_;
-  Clock::duration lost_{}, pause_ = kPatience;
+  enum class State : uint8_t { idle, reserved, offered, running, done };
+
+  bool moves(State from, State to) { return state_.compare_exchange_strong(from, to); }
+
+  bool start() {
+    if (!workspace_) workspace_ = std::aligned_alloc(64, kWorkspaceBytes);
+    if (!workspace_) return false;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, 1 << 20);
+    // The program's signals should reach its own threads. A new thread inherits this mask.
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t thread{};
+    started_ = pthread_create(&thread, &attributes, serve, this) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    pthread_attr_destroy(&attributes);
+    return started_;
+  }
+
+  [[noreturn]] static void* serve(void* worker) {
+    Worker& self = *static_cast<Worker*>(worker);
+    thread_workspace = self.workspace_;
+    for (;;) {
+      // Long enough for the gaps between the parallel loops of a training step.
+      if (!spin_until([&] { return self.state_ == State::offered; }, 500us)) {
+        self.asleep_ = 1;
+        if (self.state_ != State::offered) self.asleep_.wait(1);
+        self.asleep_ = 0;
+      }
+      if (!self.moves(State::offered, State::running)) continue;
+      std::fesetenv(&self.task_.environment);
+      self.task_.body(self.task_.context, self.part_);
+      self.state_.store(State::done, std::memory_order_release);
+    }
+  }
+
+  std::atomic<State> state_{State::idle};
+  bool started_ = false;
+  int part_ = 0;
+  Task task_{};
+  std::atomic<int> asleep_{0};
+  void* workspace_ = nullptr;
 };
 
-int cores_of(int64_t quota, int64_t period) {
-  return quota > 0 && period > 0 ? static_cast<int>(smaller(ceil_div(quota, period), kMaxThreads)) : kMaxThreads;
-}
-
-/// The tightest CPU quota of this process's cgroup and its parents (version 2), or of its container (version 1).
-int quota_cores() {
-  int64_t quota = 0, period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  int cores = cores_of(quota, period);
-
-  std::filesystem::path group = "/";
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (line.starts_with("0::/")) group = line.substr(3);
-  }
-  for (;; group = group.parent_path()) {
-    // An unlimited group holds "max", which fails to read as a number.
-    if (std::ifstream("/sys/fs/cgroup" / group.relative_path() / "cpu.max") >> quota >> period) {
-      cores = std::min(cores, cores_of(quota, period));
-    }
-    if (!group.has_relative_path()) return cores;
-  }
-}
-#endif
+// They have no destructors, and their threads never end, so they also serve calls that come after main.
+constinit Worker workers[kMaxThreads];
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  for (Worker& worker : workers) worker.forget();
+});
 
 }  // namespace
 
-int thread_count() {
-#ifdef _OPENMP
-  static const int default_count = std::min(omp_get_max_threads(), quota_cores());
-  const int chosen = chosen_count.load(std::memory_order_relaxed);
-  return chosen > 0 ? chosen : default_count;
-#else
-  return 1;
-#endif
-}
-
-void set_thread_count(int count) { chosen_count.store(std::min(count, kMaxThreads), std::memory_order_relaxed); }
-
-void* scratch(int64_t bytes) {
-  thread_local std::unique_ptr<void, decltype(&std::free)> buffer{nullptr, &std::free};
-  thread_local int64_t capacity = 0;
-  if (bytes > capacity) {
-    buffer.reset(std::aligned_alloc(64, ceil_div(bytes, 64) * 64));
-    capacity = buffer ? bytes : 0;
-  }
-  return buffer.get();
-}
-
 void run_parts(int parts, void (*body)(const void* context, int part), const void* context) {
-#ifdef _OPENMP
-  thread_local Contention contention;
-  if (const Clock::time_point start = Clock::now(); contention.allows_threads(start)) {
-    Clock::duration own_work{};
-    // Always the whole team: libgomp ends the spare threads when a team shrinks, and makes new ones when it grows.
-#pragma omp parallel num_threads(thread_count())
-    {
-      const int thread = omp_get_thread_num(), threads = omp_get_num_threads();
-      const Clock::time_point begun = thread == 0 ? Clock::now() : start;
-      for (int part = thread; part < parts; part += threads) body(context, part);
-      if (thread == 0) own_work = Clock::now() - begun;
-    }
-    return contention.note(start, own_work);
+  Task task{body, context, {}};
+  std::fegetenv(&task.environment);
+  bool offered[kMaxThreads];
+  for (int part = 1; part < parts; ++part) offered[part] = workers[part].offer(task, part);
+  body(context, 0);
+  for (int part = parts - 1; part > 0; --part) {
+    offered[part] = offered[part] && !workers[part].withdraw();
+    if (!offered[part]) body(context, part);
   }
-#endif
-  for (int part = 0; part < parts; ++part) body(context, part);
+  for (int part = 1; part < parts; ++part) {
+    if (offered[part]) workers[part].join();
+  }
 }
 
 }  // namespace reel::cpu

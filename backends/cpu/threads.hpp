@@ -12,14 +12,14 @@ inline constexpr int kMaxThreads = 256;
 /// starting the thread and moving its data would eat.
 inline constexpr int64_t kWorkPerThread = int64_t{1} << 15;
 
-/// By default OpenMP's count, which respects affinity and OMP_NUM_THREADS, capped by the cgroup's CPU quota.
+/// By default OMP_NUM_THREADS, or else the cores that the affinity mask allows, capped by the cgroup's CPU quota.
 int thread_count();
 void set_thread_count(int count);
+/// Sets the calling thread's own count, or with 0 takes it away, and returns the one before.
+int exchange_own_thread_count(int count);
 
-/// A 64-byte aligned buffer that belongs to the calling thread until its next call. Null if memory is out.
-void* scratch(int64_t bytes);
-
-/// Runs `body(context, part)` for each part below `parts`. Part i goes to thread i, so its data stays in one cache.
+/// Runs `body(context, part)` for each part below `parts`. Part i goes to thread i if that is free, so that its data
+/// stays in one cache. Parts must not wait for each other.
 void run_parts(int parts, void (*body)(const void* context, int part), const void* context);
 
 /// How many threads `work` deserves, when it splits into at most `pieces`.

@@ -67,7 +67,7 @@ REEL_KERNEL void key_by_index(const int64_t* indices, const Box shape, const Lin
 }
 
 /// Adds picked[o, items[j], i] to table[o, keys[j], i]. The first thread of each run of equal keys adds the whole run.
-template <class T>
+template <class T, class Sum>
 REEL_KERNEL void add_runs(const uint64_t* keys, const int64_t* items, int64_t count, const Box shape, const Lines lines,
                           const T* picked, T* table) {
   if (thread_index() >= shape.size) return;
@@ -81,17 +81,17 @@ REEL_KERNEL void add_runs(const uint64_t* keys, const int64_t* items, int64_t co
     if (last + leap < count && keys[last + leap] == key) last += leap;
   }
   T& entry = table[offset_in(lines, at.o, static_cast<int64_t>(key), at.i)];
-  Scalar<T> total = entry;
+  Scalar<Sum> total = entry;
 #pragma unroll 8
   for (int64_t j = at.j; j <= last; ++j) total = total + picked[(at.o * count + items[j]) * lines.inner + at.i];
-  entry = total.value;
+  entry = static_cast<T>(total.value);
 }
 
-template <class T>
+template <class T, class Sum = T>
 void sort_and_add(Pairs& pairs, int64_t count, const Lines& lines, const void* picked, void* table) {
   pairs.sort(lines.length);
   const Box shape(lines.outer, count, lines.inner);
-  launch(add_runs<T>, threads_for(shape.size), pairs.keys(), pairs.items(), count, shape, lines,
+  launch(add_runs<T, Sum>, threads_for(shape.size), pairs.keys(), pairs.items(), count, shape, lines,
          static_cast<const T*>(picked), static_cast<T*>(table));
 }
 
@@ -162,7 +162,9 @@ void scatter_add(const IndexCall& call) {
   const Lines& lines = call.lines;
   const IndexCheck check(call.op, lines.length);
   on_number(call.dtype, [&]<class T>(T) {
-    if (const int64_t positions = lines.outer * lines.inner; call.count <= kShortLine || positions >= kThreadsToFill) {
+    const bool widens = call.dtype == DType::f32 && call.count > kLongestNarrowSum;
+    if (const int64_t positions = lines.outer * lines.inner;
+        call.count <= kShortLine || (positions >= kThreadsToFill && !widens)) {
       return launch(add_along_lines<T>, threads_for(positions), call, check);
     }
     // With an index per element, the table and the addends are each taken as one long line.
@@ -170,9 +172,11 @@ void scatter_add(const IndexCall& call) {
     const Box indices(keyed.outer, call.count, keyed.inner);
     Pairs pairs(indices.size);
     launch(key_by_index, threads_for(indices.size), call.index, indices, keyed, check, pairs.keys(), pairs.items());
-    sort_and_add<T>(pairs, indices.size,
-                    call.per_element ? Lines{1, lines.outer * lines.length * lines.inner, 1} : lines, call.picked,
-                    call.table);
+    using Wide = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+    (widens ? sort_and_add<T, Wide>
+            : sort_and_add<T>)(pairs, indices.size,
+                               call.per_element ? Lines{1, lines.outer * lines.length * lines.inner, 1} : lines,
+                               call.picked, call.table);
   });
 }
 

@@ -18,11 +18,19 @@ struct Total {
   static REEL_DEVICE Partial identity() { return kIdentity; }
   static REEL_DEVICE Partial term(int64_t /*k*/, T x) { return Fold::term(Partial(x)); }
   static REEL_DEVICE Partial combine(Partial a, Partial b) { return Fold::combine(a, b); }
-  static REEL_DEVICE Result finish(Partial total, double divisor) {
-    if constexpr (std::is_same_v<Fold, formula::NormFold>) total = sqrt(total);
-    if constexpr (std::is_same_v<Fold, formula::SumFold> && std::is_floating_point_v<T>) total = total / divisor;
-    return static_cast<Result>(total.value);
-  }
+  static REEL_DEVICE Result finish(Partial total, const ReduceCall& /*call*/) { return total.value; }
+};
+
+/// A sum or a product of floats, by one of the safe totals of formulas/reductions.hpp.
+template <class Safe, class T>
+struct SafeTotal {
+  using Partial = Safe;
+  using Result = T;
+
+  static REEL_DEVICE Partial identity() { return Safe::none(); }
+  static REEL_DEVICE Partial term(int64_t /*k*/, T x) { return Safe::of(x); }
+  static REEL_DEVICE Partial combine(Partial a, Partial b) { return a + b; }
+  static REEL_DEVICE Result finish(Partial total, const ReduceCall& call) { return static_cast<T>(total.result(call)); }
 };
 
 /// A reduction to the first place of the best value.
@@ -41,13 +49,12 @@ struct Place {
     const bool second = Fold::beats(b.value, a.value) || (!Fold::beats(a.value, b.value) && b.k < a.k);
     return {second ? b.value : a.value, second ? b.k : a.k};
   }
-  static REEL_DEVICE Result finish(Partial best, double /*divisor*/) { return best.k; }
+  static REEL_DEVICE Result finish(Partial best, const ReduceCall& /*call*/) { return best.k; }
 };
 
 /// `In` is the element type, or in the second launch Rule::Partial. The pieces' results go to (outer, piece, inner).
 template <class Rule, class In, int kSize>
-REEL_KERNEL void reduce_lines(const Teams teams, const In* x, typename Rule::Partial* pieces,
-                              typename Rule::Result* out, double divisor) {
+REEL_KERNEL void reduce_lines(const Teams teams, const In* x, typename Rule::Partial* pieces, const ReduceCall call) {
   using Partial = typename Rule::Partial;
   const Team<kSize> team(teams);
   const auto term = [](int64_t k, In value) {
@@ -60,7 +67,7 @@ REEL_KERNEL void reduce_lines(const Teams teams, const In* x, typename Rule::Par
   const Partial total = team.fold(Rule::identity(), [](Partial a, Partial b) { return Rule::combine(a, b); }, term, x);
   if (!team.leads) return;
   if (gridDim.y == 1) {
-    out[team.position] = Rule::finish(total, divisor);
+    static_cast<typename Rule::Result*>(call.out)[team.position] = Rule::finish(total, call);
   } else {
     pieces[(team.outer * gridDim.y + blockIdx.y) * teams.lines.inner + team.inner] = total;
   }
@@ -83,26 +90,29 @@ void reduce_with(const ReduceCall& call) {
   const Grid grid = teams.grid();
   const Scratch<Partial> pieces(grid.layers > 1 ? teams.positions * grid.layers : 0);
   const T* x = static_cast<const T*>(call.x);
-  auto* out = static_cast<typename Rule::Result*>(call.out);
   constexpr int kWide = std::is_floating_point_v<T> ? kPackSize<T> : 1;
   launch(teams.fit_packs(x) ? reduce_lines<Rule, T, kWide> : reduce_lines<Rule, T, 1>, grid, teams, x, pieces.data(),
-         out, call.divisor);
+         call);
   if (grid.layers == 1) return;
   const Teams second({call.lines.outer, grid.layers, call.lines.inner});
-  launch(reduce_lines<Rule, Partial, 1>, second.grid(), second, pieces.data(), nullptr, out, call.divisor);
+  launch(reduce_lines<Rule, Partial, 1>, second.grid(), second, pieces.data(), nullptr, call);
 }
 
 template <class T>
 void reduce_as(const ReduceCall& call) {
+  constexpr bool kFloats = std::is_floating_point_v<T>;
+  using Sum = std::conditional_t<kFloats, SafeTotal<formula::SafeSum<T>, T>, Total<formula::SumFold, T>>;
+  using Product = std::conditional_t<kFloats, SafeTotal<formula::SafeProduct, T>, Total<formula::ProdFold, T>>;
   switch (call.op) {
-    case ReduceOp::sum: return reduce_with<Total<formula::SumFold, T>, T>(call);
-    case ReduceOp::prod: return reduce_with<Total<formula::ProdFold, T>, T>(call);
+    case ReduceOp::sum: return reduce_with<Sum, T>(call);
+    case ReduceOp::prod: return reduce_with<Product, T>(call);
     case ReduceOp::max: return reduce_with<Total<formula::MaxFold, T>, T>(call);
     case ReduceOp::min: return reduce_with<Total<formula::MinFold, T>, T>(call);
     case ReduceOp::argmax: return reduce_with<Place<formula::MaxFold, T>, T>(call);
     case ReduceOp::argmin: return reduce_with<Place<formula::MinFold, T>, T>(call);
     case ReduceOp::norm:
-      if constexpr (std::is_floating_point_v<T>) reduce_with<Total<formula::NormFold, T>, T>(call);
+    case ReduceOp::squares:
+      if constexpr (kFloats) reduce_with<SafeTotal<formula::SafeSquares<T>, T>, T>(call);
   }
 }
 

@@ -26,7 +26,8 @@ REEL_KERNEL void softmax_gradient(const Teams teams, SoftmaxOp op, const T* resu
   using V = Scalar<T>;
   const Team<kSize> team(teams);
   if (op == SoftmaxOp::softmax) {
-    const V dot = team.template sum<V>([](int64_t, V g, V y) { return formula::scaled(y, g); }, grad, result);
+    const V dot =
+        team.template sum<V>([](int64_t, V g, V y) { return formula::absorbing_product(y, g); }, grad, result);
     team.write(out, [&](int64_t, V g, V y) { return formula::softmax_grad(g, y, dot); }, grad, result);
   } else {
     const V total = team.template sum<V>([](int64_t, V g) { return g; }, grad);

@@ -22,7 +22,7 @@ inline constexpr int kPackSize = 16 / sizeof(T);
 
 /// Neighbours that one instruction loads or stores. Their address must be a multiple of their size.
 template <class T, int kSize = kPackSize<T>>
-struct alignas(sizeof(T) * kSize) Pack {
+struct alignas(kSize == 1 ? alignof(T) : sizeof(T) * kSize) Pack {
   T at[kSize];
 
   static REEL_DEVICE Pack load(const T* first) { return *reinterpret_cast<const Pack*>(first); }

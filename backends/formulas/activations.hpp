@@ -15,7 +15,7 @@ struct Relu {
 struct Sigmoid {
   static constexpr Traits traits{"sigmoid", 1, {kResult}, Domain::floats, 4};
   REEL_FORMULA value(V x) { return 1 / (1 + exp(-x)); }
-  REEL_FORMULA grad_a(V g, V y) { return g * y * (1 - y); }
+  REEL_FORMULA grad_a(V g, V y) { return scaled(g, y * (1 - y)); }
 };
 
 /// On tensors, `sigmoid` is the op, whose own derivative cannot overflow.
@@ -49,7 +49,7 @@ REEL_INLINE V softplus_tail(V x) {
 struct Softplus {
   static constexpr Traits traits{"softplus", 1, {kA}, Domain::floats, 8};
   REEL_FORMULA value(V x) { return select(x > 0, x, 0) + softplus_tail(x); }
-  REEL_FORMULA grad_a(V g, V x) { return g * logistic(x); }
+  REEL_FORMULA grad_a(V g, V x) { return scaled(g, logistic(x)); }
 };
 
 struct Silu {
@@ -58,7 +58,7 @@ struct Silu {
   REEL_FORMULA grad_a(V g, V x) {
     x = within(x, 800);
     const V s = logistic(x);
-    return g * (s + s * (1 - s) * x);
+    return scaled(g, s + s * (1 - s) * x);
   }
 };
 
@@ -76,14 +76,14 @@ struct Gelu {
       const V tail = bell_of_x * t * ratio;
       return select(x > 0, 1 - tail, tail);
     } else {
-      return 0.5 + 0.5 * erf(kRootHalf * x);
+      return 0.5 * erfc(-kRootHalf * x);
     }
   }
   REEL_FORMULA value(V x) { return scaled(normal_cdf(x, bell(x)), x); }
   REEL_FORMULA grad_a(V g, V x) {
     x = within(x, 40);
     const V height = bell(x);
-    return g * (normal_cdf(x, height) + kPeakDensity * height * x);
+    return scaled(g, normal_cdf(x, height) + kPeakDensity * height * x);
   }
 };
 
@@ -97,20 +97,20 @@ struct GeluTanh {
   REEL_FORMULA grad_a(V g, V x) {
     x = within(x, 40);
     const V s = gate(x);
-    return g * (s + s * (1 - s) * x * (kLinear + 3 * kCubic * x * x));
+    return scaled(g, s + s * (1 - s) * x * (kLinear + 3 * kCubic * x * x));
   }
 };
 
 struct LeakyRelu {
   static constexpr Traits traits{"leaky_relu", 2, {kA | kB}};
   REEL_FORMULA value(V x, V slope) { return select(x <= 0, scaled(slope, x), x); }
-  REEL_FORMULA grad_a(V g, V x, V slope) { return select(x <= 0, g * slope, g); }
+  REEL_FORMULA grad_a(V g, V x, V slope) { return select(x <= 0, scaled(g, slope), g); }
 };
 
 struct Elu {
   static constexpr Traits traits{"elu", 2, {kA | kB}, Domain::floats, 4};
   REEL_FORMULA value(V x, V alpha) { return select(x <= 0, alpha * expm1(x), x); }
-  REEL_FORMULA grad_a(V g, V x, V alpha) { return g * select(x <= 0, alpha * exp(select(x <= 0, x, 0)), 1); }
+  REEL_FORMULA grad_a(V g, V x, V alpha) { return scaled(g, select(x <= 0, alpha * exp(select(x <= 0, x, 0)), 1)); }
 };
 
 }  // namespace reel::formula

@@ -25,15 +25,15 @@ struct Sub {
 struct Mul {
   static constexpr Traits traits{"mul", 2, {kB, kA}, Domain::numbers};
   REEL_FORMULA value(V a, V b) { return a * b; }
-  REEL_FORMULA grad_a(V g, V b) { return g * b; }
-  REEL_FORMULA grad_b(V g, V a) { return g * a; }
+  REEL_FORMULA grad_a(V g, V b) { return scaled(g, b); }
+  REEL_FORMULA grad_b(V g, V a) { return scaled(g, a); }
 };
 
 struct Div {
   static constexpr Traits traits{"div", 2, {kB, kA | kB}};
   REEL_FORMULA value(V a, V b) { return a / b; }
-  REEL_FORMULA grad_a(V g, V b) { return g / b; }
-  REEL_FORMULA grad_b(V g, V a, V b) { return -g * (a / b / b); }
+  REEL_FORMULA grad_a(V g, V b) { return divided(g, b); }
+  REEL_FORMULA grad_b(V g, V a, V b) { return scaled(g, -(a / b / b)); }
 };
 
 struct Neg {
@@ -45,19 +45,19 @@ struct Neg {
 struct Abs {
   static constexpr Traits traits{"abs", 1, {kA}, Domain::numbers};
   REEL_FORMULA value(V x) { return abs(x); }
-  REEL_FORMULA grad_a(V g, V x) { return g * select(x > 0, 1, select(x < 0, -1, select(x == 0, 0, x))); }
+  REEL_FORMULA grad_a(V g, V x) { return scaled(g, select(x > 0, 1, select(x < 0, -1, select(x == 0, 0, x)))); }
 };
 
 struct Square {
   static constexpr Traits traits{"square", 1, {kA}, Domain::numbers};
   REEL_FORMULA value(V x) { return x * x; }
-  REEL_FORMULA grad_a(V g, V x) { return 2 * g * x; }
+  REEL_FORMULA grad_a(V g, V x) { return scaled(g, 2 * x); }
 };
 
 struct Cube {
   static constexpr Traits traits{"cube", 1, {kA}};
   REEL_FORMULA value(V x) { return x * x * x; }
-  REEL_FORMULA grad_a(V g, V x) { return 3 * g * x * x; }
+  REEL_FORMULA grad_a(V g, V x) { return scaled(g, 3 * x * x); }
 };
 
 struct Floor {
@@ -101,7 +101,32 @@ struct Scale {
   static constexpr Traits traits{"scale", 2, {kB, kA}};
   REEL_FORMULA value(V factor, V x) { return scaled(factor, x); }
   REEL_FORMULA grad_a(V g, V x) { return scaled(g, x); }
-  REEL_FORMULA grad_b(V g, V factor) { return scaled(factor, g); }
+  REEL_FORMULA grad_b(V g, V factor) { return absorbing_product(g, factor); }
+};
+
+/// `absorbing_product` as an op.
+struct AbsorbingProduct {
+  static constexpr Traits traits{"absorbing_product", 2, {kB, kA}};
+  REEL_FORMULA value(V a, V b) { return absorbing_product(a, b); }
+  REEL_FORMULA grad_a(V g, V b) { return scaled(g, b); }
+  REEL_FORMULA grad_b(V g, V a) { return absorbing_product(g, a); }
+};
+
+/// `divided` as an op.
+struct Quotient {
+  static constexpr Traits traits{"quotient", 2, {kB, kA | kB}};
+  REEL_FORMULA value(V a, V b) { return divided(a, b); }
+  REEL_FORMULA grad_a(V g, V b) { return divided(g, b); }
+  REEL_FORMULA grad_b(V g, V a, V b) { return absorbing_product(g, -divided(divided(a, b), b)); }
+};
+
+/// Point i of n + 1 that are evenly spaced from a to b. The weights are whole numbers, so whole points are hit.
+struct EvenlySpaced {
+  static constexpr Traits traits{"linspace", 4};
+  REEL_FORMULA value(V i, V n, V a, V b) {
+    const V from_a = a * (n - i), from_b = b * i;  // Compared, since a fused sum of the two would not cancel exactly.
+    return select(a == b, a, select(from_a == -from_b, 0, (from_a + from_b) / n));
+  }
 };
 
 struct Equal {

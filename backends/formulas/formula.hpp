@@ -56,4 +56,17 @@ REEL_INLINE V scaled(V factor, V value) {
   return select(factor == 0, 0, factor * value);
 }
 
+/// The same for a quotient. A derivative takes the upstream gradient through one of these two, or through `select`. So
+/// a branch that `where` did not take gives 0, even where its own derivative is infinite or NaN.
+template <class V>
+REEL_INLINE V divided(V numerator, V divisor) {
+  return select(numerator == 0, 0, numerator / divisor);
+}
+
+/// a * b, where either zero beats an infinite or NaN factor.
+template <class V>
+REEL_INLINE V absorbing_product(V a, V b) {
+  return select((a == 0) | (b == 0), 0, a * b);
+}
+
 }  // namespace reel::formula

@@ -39,8 +39,8 @@ struct BinaryLoss {
 struct SquaredError {
   static constexpr Traits traits{"mse_loss", 2, {kA | kB, kA | kB}};
   REEL_FORMULA value(V x, V target) { return (x - target) * (x - target); }
-  REEL_FORMULA grad_a(V g, V x, V target) { return 2 * g * (x - target); }
-  REEL_FORMULA grad_b(V g, V x, V target) { return 2 * g * (target - x); }
+  REEL_FORMULA grad_a(V g, V x, V target) { return scaled(g, 2 * (x - target)); }
+  REEL_FORMULA grad_b(V g, V x, V target) { return scaled(g, 2 * (target - x)); }
 };
 
 struct HuberLoss {
@@ -51,7 +51,7 @@ struct HuberLoss {
   }
   REEL_FORMULA grad_a(V g, V x, V target, V delta) {
     const V error = x - target;
-    return g * select(error > delta, delta, select(error < -delta, -delta, error));
+    return scaled(g, select(error > delta, delta, select(error < -delta, -delta, error)));
   }
   REEL_FORMULA grad_b(V g, V x, V target, V delta) { return grad_a(g, target, x, delta); }
 };
@@ -59,9 +59,9 @@ struct HuberLoss {
 struct KlDivergence {
   static constexpr Traits traits{"kl_div", 2, {kB, kA | kB}, Domain::floats, 4};
   REEL_FORMULA value(V log_p, V target) { return scaled(target, log(target) - log_p); }
-  REEL_FORMULA grad_a(V g, V target) { return -g * target; }
+  REEL_FORMULA grad_a(V g, V target) { return scaled(g, -target); }
   REEL_FORMULA grad_b(V g, V log_p, V target) {
-    return g * select(target == 0, 0, log(select(target == 0, 1, target)) + 1 - log_p);
+    return scaled(g, select(target == 0, 0, log(select(target == 0, 1, target)) + 1 - log_p));
   }
 };
 
@@ -80,16 +80,16 @@ REEL_INLINE V log_probability(V x, V top, V log_sum) {
   return shifted(x, top) - log_sum;
 }
 
-/// The gradient of softmax's input. `dot` is the line's sum of scaled(y, g).
+/// The gradient of softmax's input. `dot` is the line's sum of absorbing_product(y, g).
 template <class V>
 REEL_INLINE V softmax_grad(V g, V y, V dot) {
-  return scaled(y, g - dot);
+  return absorbing_product(y, g - dot);
 }
 
 /// The gradient of log_softmax's input. `total` is the line's sum of g.
 template <class V>
 REEL_INLINE V log_softmax_grad(V g, V y, V total) {
-  return g - exp(y) * total;
+  return g - scaled(total, exp(y));
 }
 
 /// A class's factor in the loss -sum(share * log p). `keep` is 1 - smoothing, and `spread` smoothing / classes.

@@ -23,7 +23,7 @@ struct Standardizer {
   /// The gradient of x. `g` is that of `normal`, the standardized value. `g_mean` is the mean of g, or 0 if no mean is
   /// subtracted, and `product_mean` the mean of g * normal.
   REEL_INLINE V input_grad(V g, V normal, V g_mean, V product_mean) const {
-    return fma(-normal, product_mean, g - g_mean) * inverse * unit;
+    return scaled(g - g_mean - scaled(product_mean, normal), inverse) * unit;
   }
 
   template <class Read>

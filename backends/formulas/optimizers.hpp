@@ -11,7 +11,7 @@ using backend::StepSettings;
 
 template <class V>
 REEL_INLINE StepSettings<V> settings_as(const StepSettings<double>& s) {
-  return {s.lr, s.beta1, s.beta2, s.rest1, s.rest2, s.eps, s.weight_decay, s.shrink, s.correction, s.nesterov};
+  return {s.lr, s.beta1, s.beta2, s.rest1, s.rest2, s.eps, s.weight_decay, s.decay, s.correction, s.nesterov};
 }
 
 /// beta * average + rest * sample. Left alone it would decay into denormals, which slow long runs.
@@ -21,8 +21,22 @@ REEL_INLINE V moving_average(V average, V beta, V sample, V rest) {
   return select(abs(next) < V::kSmallestNormal, 0, next);
 }
 
+/// sqrt(weight_a a^2 + weight_b b^2), though the squares themselves may not fit the dtype. Averages of squares are kept
+/// as their roots, which fit whenever the gradients do. The result is never denormal, which would be slow.
+template <class V>
+REEL_INLINE V root_of_squares(V a, V weight_a, V b, V weight_b) {
+  constexpr double kLarge = SinglePrecision<V> ? 0x1p40 : 0x1p400, kUnit = SinglePrecision<V> ? 0x1p85 : 0x1p700;
+  const V size = abs(a) + abs(b);
+  const auto large = size > kLarge, small = size < 1 / kLarge;
+  const V unit = select(large, 1 / kUnit, select(small, kUnit, V(1)));
+  a = a * unit, b = b * unit;
+  const V root = sqrt(fma(weight_a * a, a, weight_b * b * b)) * select(large, kUnit, select(small, 1 / kUnit, V(1)));
+  return select((root < V::kSmallestNormal) & (size > 0), V::kSmallestNormal, root);
+}
+
+/// Bit i of `kRoots` says that state i is the root of an average of squares.
 struct SgdRule {
-  static constexpr int kStates = 0;
+  static constexpr int kStates = 0, kRoots = 0;
   template <class V>
   REEL_INLINE static void update(V& p, V g, V* /*state*/, const StepSettings<V>& s) {
     p = p - s.lr * g;
@@ -30,7 +44,7 @@ struct SgdRule {
 };
 
 struct MomentumRule {
-  static constexpr int kStates = 1;
+  static constexpr int kStates = 1, kRoots = 0;
   template <class V>
   REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
     state[0] = moving_average(state[0], s.beta1, g, V(1));
@@ -40,34 +54,36 @@ struct MomentumRule {
 
 /// `lr` includes the first moment's bias correction.
 struct AdamRule {
-  static constexpr int kStates = 2;
+  static constexpr int kStates = 2, kRoots = 0b10;
   template <class V>
   REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
     state[0] = moving_average(state[0], s.beta1, g, s.rest1);
-    state[1] = moving_average(state[1], s.beta2, g * g, s.rest2);
-    p = p * s.shrink - s.lr * state[0] / fma(sqrt(state[1]), s.correction, s.eps);
+    state[1] = root_of_squares(state[1], s.beta2, g, s.rest2);
+    // The decay joins the update before p is rounded. On its own, it may be less than half of p's last digit.
+    p = p - (s.lr * divided(state[0], fma(state[1], s.correction, s.eps)) + scaled(s.decay, p));
   }
 };
 
 /// beta1 is the momentum, and beta2 the smoothing of the squares.
 struct RmspropRule {
-  static constexpr int kStates = 2;
+  static constexpr int kStates = 2, kRoots = 0b10;
   template <class V>
   REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
-    state[1] = moving_average(state[1], s.beta2, g * g, s.rest2);
-    state[0] = moving_average(state[0], s.beta1, g / (sqrt(state[1]) + s.eps), V(1));
+    state[1] = root_of_squares(state[1], s.beta2, g, s.rest2);
+    state[0] = moving_average(state[0], s.beta1, divided(g, state[1] + s.eps), V(1));
     p = p - s.lr * state[0];
   }
 };
 
-/// beta2 is rho.
+/// beta2 is rho, and `eps` the root of the option.
 struct AdadeltaRule {
-  static constexpr int kStates = 2;
+  static constexpr int kStates = 2, kRoots = 0b11;
   template <class V>
   REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
-    state[1] = moving_average(state[1], s.beta2, g * g, s.rest2);
-    const V delta = g * sqrt((state[0] + s.eps) / (state[1] + s.eps));
-    state[0] = moving_average(state[0], s.beta2, delta * delta, s.rest2);
+    state[1] = root_of_squares(state[1], s.beta2, g, s.rest2);
+    const V delta =
+        divided(g, root_of_squares(state[1], V(1), s.eps, V(1))) * root_of_squares(state[0], V(1), s.eps, V(1));
+    state[0] = root_of_squares(state[0], s.beta2, delta, s.rest2);
     p = p - s.lr * delta;
   }
 };
@@ -88,6 +104,10 @@ auto with_rule(backend::StepRule rule, F&& f) {
     case backend::StepRule::rmsprop: return f(RmspropRule{});
     default: return f(AdadeltaRule{});
   }
+}
+
+inline int state_count(backend::StepRule rule) {
+  return with_rule(rule, []<class Rule>(Rule) { return Rule::kStates; });
 }
 
 }  // namespace reel::formula

@@ -54,7 +54,8 @@ auto leased_view(const char* op, const Tensor& x) {
 template <class E>
 Tensor from_xtensor(const xt::xexpression<E>& expression, const TensorOptions& options = {}) {
   static_assert(std::is_arithmetic_v<typename E::value_type>, "a tensor holds booleans, integers or real floats");
-  using T = core::Widened<std::remove_cv_t<typename E::value_type>>;
+  using Given = std::remove_cv_t<typename E::value_type>;
+  using T = core::Widened<Given>;
   const E& values = expression.derived_cast();
   const core::Array host(core::as_shape(values.shape()), dtype_of<T>, core::cpu_backend());
   if (host.count() > 0) {
@@ -62,7 +63,14 @@ Tensor from_xtensor(const xt::xexpression<E>& expression, const TensorOptions& o
     auto out = xt::adapt(host.data<T>(), static_cast<std::size_t>(host.count()), xt::no_ownership(), shape);
     xt::noalias(out) = values;
   }
-  const Tensor result = Tensor(host).to(options.dtype.value_or(dtype_of<T>)).to(options.device.value_or(Device::cpu()));
+  Tensor result(host);
+  if (std::is_unsigned_v<Given> && sizeof(Given) == 8 && (result < 0).any().item<bool>()) {
+    if (!is_float(options.dtype.value_or(DType::i64))) {
+      throw Error("from_xtensor: an unsigned value is too large for i64. Ask for {.dtype = DType::f64}.");
+    }
+    result = where(result < 0, result.to(DType::f64) + 0x1p64, result.to(DType::f64));
+  }
+  result = result.to(options.dtype.value_or(dtype_of<T>)).to(options.device.value_or(Device::cpu()));
   return result.set_requires_grad(options.requires_grad);
 }
 

@@ -16,14 +16,21 @@
 #include "../../autograd/ops/indexing.hpp"
 #include "../../tensor/fail.hpp"
 
-// MPI's default error handler ends the job, so its calls need no checks.
-
 namespace reel::distributed {
 namespace {
 
 using core::fail;
 
 constexpr uint64_t kSeedSpacing = 0x9E3779B97F4A7C15;  // Large, so that no rank gets the seed of the user's next run.
+
+/// A program that starts MPI itself may have asked for return codes, in place of the end of the job.
+void check_mpi(int code, const char* call) {
+  if (code == MPI_SUCCESS) return;
+  char reason[MPI_MAX_ERROR_STRING] = {};
+  int length = 0;
+  MPI_Error_string(code, reason, &length);
+  fail("{} failed with code {}: {}", call, code, std::string_view(reason, length));
+}
 
 /// What a rank is about to do. Ranks compare these first, since MPI hangs or mixes data up when calls do not match.
 class Intent {
@@ -41,7 +48,8 @@ class Intent {
   double agree(const World& world, double weight = 0) {
     weight_ = weight;
     std::vector<Intent> all(world.size(), *this);
-    MPI_Allgather(this, sizeof(Intent), MPI_BYTE, all.data(), sizeof(Intent), MPI_BYTE, MPI_COMM_WORLD);
+    check_mpi(MPI_Allgather(this, sizeof(Intent), MPI_BYTE, all.data(), sizeof(Intent), MPI_BYTE, MPI_COMM_WORLD),
+              "MPI_Allgather");
     double total = 0;
     for (int rank = 0; rank < world.size(); ++rank) {
       if (std::string_view(all[rank].op_) != op_) {
@@ -75,19 +83,21 @@ void in_pieces(const Tensor& x, Transfer transfer) {
 
 void sum_in_place(const Tensor& x) {
   in_pieces(x, [](void* data, int count, MPI_Datatype type) {
-    MPI_Allreduce(MPI_IN_PLACE, data, count, type, MPI_SUM, MPI_COMM_WORLD);
+    check_mpi(MPI_Allreduce(MPI_IN_PLACE, data, count, type, MPI_SUM, MPI_COMM_WORLD), "MPI_Allreduce");
   });
 }
 
 void broadcast_in_place(const Tensor& x) {
-  in_pieces(x, [](void* data, int count, MPI_Datatype type) { MPI_Bcast(data, count, type, 0, MPI_COMM_WORLD); });
+  in_pieces(x, [](void* data, int count, MPI_Datatype type) {
+    check_mpi(MPI_Bcast(data, count, type, 0, MPI_COMM_WORLD), "MPI_Bcast");
+  });
 }
 
 }  // namespace
 
 World::World() {
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
-  MPI_Comm_size(MPI_COMM_WORLD, &size_);
+  check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank_), "MPI_Comm_rank");
+  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &size_), "MPI_Comm_size");
 }
 
 void World::broadcast(nn::Module& model) const {
@@ -113,14 +123,17 @@ void World::for_each_batch(const data::Dataset& dataset, const data::BatchOption
   set_random_state({seed + rank_ * kSeedSpacing, random_state().stream});
   for (int64_t batch = 0; batch < batch_count; ++batch) {
     const int64_t first = batch * options.size, count = std::min(options.size, samples - first);
-    const int64_t start = first + count * rank_ / size_, stop = first + count * (rank_ + 1) / size_;
+    // Batch norm needs two samples. So where a full batch gives each rank that many, a short one goes to fewer ranks.
+    const int64_t ranks = options.size / size_ >= 2 ? std::clamp<int64_t>(count / 2, 1, size_) : size_;
+    const auto start_of = [&](int64_t rank) { return first + count * std::min(rank, ranks) / ranks; };
+    const int64_t start = start_of(rank_), stop = start_of(rank_ + 1);
     step({index_select(dataset.x, 0, x_order.slice(0, start, stop)),
           index_select(dataset.y, 0, y_order.slice(0, start, stop))});
   }
   // Ranks may have drawn unequally often. All go on from the same stream, which none has used.
   Intent("the end of a pass").agree(*this);
   uint64_t stream = random_state().stream;
-  MPI_Allreduce(MPI_IN_PLACE, &stream, 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
+  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &stream, 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD), "MPI_Allreduce");
   set_random_state({seed, stream});
 }
 
@@ -175,10 +188,11 @@ Tensor World::sum(const Tensor& x) const {
 
 int run(const std::function<void(const World&)>& body) {
   int was_started = 0, has_ended = 0, thread_support = 0;
-  MPI_Initialized(&was_started);
-  MPI_Finalized(&has_ended);
+  check_mpi(MPI_Initialized(&was_started), "MPI_Initialized");
+  check_mpi(MPI_Finalized(&has_ended), "MPI_Finalized");
   if (has_ended != 0) fail("distributed::run: MPI has ended, and cannot start again. Call run once.");
-  if (was_started == 0) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &thread_support);
+  if (was_started == 0)
+    check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &thread_support), "MPI_Init_thread");
 
   const World world;
   const auto end_job = [&](const char* cause) {
@@ -195,7 +209,7 @@ int run(const std::function<void(const World&)>& body) {
   } catch (...) {
     end_job("an exception that is no std::exception");
   }
-  if (was_started == 0) MPI_Finalize();
+  if (was_started == 0) check_mpi(MPI_Finalize(), "MPI_Finalize");
   return 0;
 }
 

@@ -10,32 +10,21 @@ namespace {
 
 class WriteLease {
  public:
-  // The lease holds the storage, so it is no longer marked as borrowed when it is freed.
-  explicit WriteLease(Array values)
-      : array(std::move(values)), marked_(!std::exchange(array.storage().borrowed, true)) {
+  explicit WriteLease(Array values) : array(std::move(values)) {
     ++array.storage().version;
+    ++array.storage().leases;
   }
   WriteLease(const WriteLease&) = delete;
   WriteLease& operator=(const WriteLease&) = delete;
   ~WriteLease() {
     ++array.storage().version;
-    if (marked_) array.storage().borrowed = false;
+    --array.storage().leases;
   }
 
   const Array array;
-
- private:
-  bool marked_;
 };
 
 }  // namespace
-
-int64_t extent(const Shape& shape, const Strides& strides) {
-  if (std::ranges::count(shape, 0) > 0) return 0;
-  int64_t last = 0;
-  for (int axis = 0; axis < shape.rank(); ++axis) last += (shape[axis] - 1) * strides[axis];
-  return last + 1;
-}
 
 Tensor borrow_buffer(void* data, DType dtype, const Shape& shape, const Strides& strides) {
   if (std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) {

@@ -15,9 +15,6 @@ Tensor borrow_buffer(void* data, DType dtype, const Shape& shape, const Strides&
 /// when it saves them; taking it and dropping it each count as a write.
 std::shared_ptr<const Array> lease(const char* op, const Tensor& x, DType dtype, bool writes);
 
-/// How many elements there are from the first of an array to its last.
-int64_t extent(const Shape& shape, const Strides& strides);
-
 }  // namespace core
 
 /// A tensor over row-major memory that stays the caller's, and must outlive the tensor and its views. The caller may

@@ -4,6 +4,9 @@
 
 #include <map>
 #include <string>
+#include <type_traits>
+#include <variant>
+#include <vector>
 
 #include "../module.hpp"
 #include "../optim.hpp"
@@ -14,18 +17,36 @@ namespace reel {
 /// The caller's own numbers, such as the epoch.
 using CheckpointValues = std::map<std::string, double>;
 
-/// Saves the model, the optimizer, the random state and `values`, atomically. Gradients are not saved.
+/// A model, an optimizer or a schedule, under its name in a checkpoint: `{"critic", critic}`.
+template <bool kToSave>
+struct CheckpointPart {
+  template <class T>
+  using Object = std::conditional_t<kToSave, const T, T>;
+
+  CheckpointPart(std::string key, Object<nn::Module>& model) : name(std::move(key)), object(&model) {}
+  CheckpointPart(std::string key, Object<optim::Optimizer>& optimizer) : name(std::move(key)), object(&optimizer) {}
+  CheckpointPart(std::string key, Object<optim::Schedule>& schedule) : name(std::move(key)), object(&schedule) {}
+
+  std::string name;
+  std::variant<Object<nn::Module>*, Object<optim::Optimizer>*, Object<optim::Schedule>*> object;
+};
+
+/// Saves any number of parts, the random state and `values`, atomically. Gradients are not saved.
+void save_checkpoint(const std::string& path, const std::vector<CheckpointPart<true>>& parts,
+                     const CheckpointValues& values = {});
+/// Restores the parts, and returns the values. Give all that were saved, or only models: then the random state stays.
+/// If the file is damaged or any part does not fit, nothing changes.
+CheckpointValues load_checkpoint(const std::string& path, const std::vector<CheckpointPart<false>>& parts);
+
+// The same for parts that are named "model", "optimizer" and "schedule".
+
 void save_checkpoint(const std::string& path, const nn::Module& model, const optim::Optimizer& optimizer,
                      const CheckpointValues& values = {});
-/// The same with a schedule.
 void save_checkpoint(const std::string& path, const nn::Module& model, const optim::Optimizer& optimizer,
                      const optim::Schedule& schedule, const CheckpointValues& values = {});
-
-/// Restores all that was saved, and returns the values. If any part does not fit, nothing changes.
 CheckpointValues load_checkpoint(const std::string& path, nn::Module& model, optim::Optimizer& optimizer);
 CheckpointValues load_checkpoint(const std::string& path, nn::Module& model, optim::Optimizer& optimizer,
                                  optim::Schedule& schedule);
-/// Restores only the model, for inference.
 CheckpointValues load_checkpoint(const std::string& path, nn::Module& model);
 
 }  // namespace reel

@@ -5,5 +5,6 @@ sources += files(
   'csv/numbers.cpp',
   'csv/read.cpp',
   'csv/rows.cpp',
+  'saved_state.cpp',
   'weights.cpp',
 )

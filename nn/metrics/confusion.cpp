@@ -36,7 +36,7 @@ int64_t class_count(const Tensor& labels, const Tensor& predictions, std::option
     fail("{}: class {} would need a matrix too large to be meant; the limit is {} classes", kName, largest,
          kMostClasses);
   }
-  return std::max<int64_t>(largest + 1, 1);
+  return std::max<int64_t>(largest + 1, 2);  // A 1x1 matrix would broadcast when it is added to another.
 }
 
 /// Counts must come out exact.

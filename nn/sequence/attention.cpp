@@ -68,6 +68,7 @@ Tensor spoilt_keys(const Tensor& rows) { return (Tensor(rows.array()) * 0).sum(-
 struct Attending {
   double scale;
   bool causal;
+  int64_t query_offset;
   double dropout = 0;
   RandomState random = {};
 
@@ -84,6 +85,7 @@ struct Attending {
             .value_depth = out.shape()[3],
             .scale = scale,
             .causal = causal,
+            .query_offset = query_offset,
             .dropout = dropout,
             .seed = random.seed,
             .stream = random.stream,
@@ -101,7 +103,9 @@ struct Attending {
     if (v.defined()) scores = scores + spoilt_keys(v);
     if (bias.defined()) scores = where(bias == -HUGE_VAL, bias, scores + bias);
     if (mask.defined()) scores = where(mask, scores, -HUGE_VAL);
-    if (causal) scores = where(tril(full({q.size(-2), k.size(-2)}, true, {.device = q.device()})), scores, -HUGE_VAL);
+    if (causal)
+      scores =
+          where(tril(full({q.size(-2), k.size(-2)}, true, {.device = q.device()}), query_offset), scores, -HUGE_VAL);
     const Tensor hidden = scores == -HUGE_VAL;
     return where(hidden, 0, softmax(where(hidden.all(-1, true), 0, scores)));
   }
@@ -175,12 +179,22 @@ Shape score_shape(const char* op, const Shape& q, const Shape& k, const Shape& v
     fail("{}: the bias must be floats, got {}. To keep or hide keys, use the mask.", op, options.bias.dtype());
   }
   if (options.scale && !std::isfinite(*options.scale)) fail("{}: the scale must be finite, got {}", op, *options.scale);
+  const int64_t queries = q[q.rank() - 2], keys = scores.back();
+  if (options.causal && !options.query_offset && queries != keys) {
+    fail(
+        "{}: causal attention of {} queries to {} keys needs to know where the queries stand.\n"
+        "Pass .query_offset: the count of earlier keys in a cache, or 0 if both start together.",
+        op, queries, keys);
+  }
+  if (options.query_offset && !(options.causal && *options.query_offset >= 0 && *options.query_offset <= keys)) {
+    fail("{}: query_offset needs causal, and must be from 0 to the {} keys, got {}", op, keys, *options.query_offset);
+  }
   return scores;
 }
 
 Attending settings_of(const Tensor& q, const AttentionOptions& options) {
   const auto depth = static_cast<double>(std::max<int64_t>(q.shape().back(), 1));
-  return {options.scale.value_or(1 / std::sqrt(depth)), options.causal};
+  return {options.scale.value_or(1 / std::sqrt(depth)), options.causal, options.query_offset.value_or(0)};
 }
 
 /// `x` broadcast to `shape`, with four axes and adjacent rows. It copies neither along a broadcast axis nor, with up to

@@ -9,7 +9,7 @@ namespace reel::nn {
 struct AttentionOptions {
   /// Broadcasts to (..., queries, keys). A query sees the keys where it is true or nonzero.
   Tensor mask = {};
-  /// Query i sees only keys 0 to i. It may be combined with a mask.
+  /// Query i sees only keys 0 to query_offset + i. It may be combined with a mask.
   bool causal = false;
   /// Multiplies q k^T. By default 1 / sqrt(depth).
   std::optional<double> scale = {};
@@ -18,6 +18,9 @@ struct AttentionOptions {
   /// The probability of dropping each weight. Unless it is 0, `training` must be given.
   double dropout = 0;
   std::optional<bool> training = {};
+  /// The position of the first query among the keys: with a cache, how many keys came before. `causal` needs it unless
+  /// there are as many queries as keys.
+  std::optional<int64_t> query_offset = {};
 };
 
 /// softmax(scale q k^T) v, for q of shape (..., queries, depth), k (..., keys, depth) and v (..., keys, value_depth).

@@ -1,7 +1,10 @@
 #include "multihead.hpp"
 
+#include <algorithm>
 #include <cmath>
 
+#include "../../autograd/grad.hpp"
+#include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../autograd/ops/shape.hpp"
 #include "../../autograd/record.hpp"
@@ -77,9 +80,6 @@ void MultiheadAttention::check_inputs(const Tensors& inputs) const {
 }
 
 Tensors MultiheadAttention::project(const Tensors& inputs) const {
-  if (in_weights_.empty())
-    core::fail("MultiheadAttention: this one has been moved from. Use the reference that add() returned.");
-  check_inputs(inputs);
   const int64_t width = widths_[0], count = std::ssize(inputs);
   const bool joined = in_weights_.size() == 1;
   Tensors results;
@@ -99,8 +99,11 @@ Tensors MultiheadAttention::project(const Tensors& inputs) const {
   return results;
 }
 
-AttentionOptions MultiheadAttention::options_for(const Tensor& q, const Tensor& k, const MultiheadMasks& masks) const {
-  const Shape scores = q.shape().with(3, k.size(2));
+AttentionOptions MultiheadAttention::options_for(const Tensors& inputs, const MultiheadMasks& masks) const {
+  if (in_weights_.empty()) fail("{}: this one has been moved from. Use the reference that add() returned.", kMultihead);
+  check_inputs(inputs);
+  const int64_t batch = inputs[0].ndim() == 2 ? 1 : inputs[0].size(layout_ == Layout::batch_first ? 0 : 1);
+  const Shape scores{batch, heads_, length_of(inputs[0]), length_of(inputs[1])};
   Tensor mask = per_head("mask", tape::attention_mask(kMultihead, masks.mask), scores);
   if (masks.key_mask.defined()) {
     const Shape& given = masks.key_mask.shape();
@@ -115,20 +118,48 @@ AttentionOptions MultiheadAttention::options_for(const Tensor& q, const Tensor& 
           .causal = masks.causal,
           .bias = per_head("bias", masks.bias, scores),
           .dropout = dropout_,
-          .training = is_training()};
+          .training = is_training(),
+          .query_offset = masks.query_offset};
+}
+
+/// A key that no query sees gets a gradient of 0, but the projection's weight gets that times the key, which for NaN
+/// padding is NaN. So such entries become zeros first.
+Tensors MultiheadAttention::without_hidden_nans(Tensors inputs, const AttentionOptions& options) const {
+  const int64_t queries = length_of(inputs[0]), keys = length_of(inputs[1]);
+  const int64_t reach = std::min(options.query_offset.value_or(0), keys) + queries;
+  const bool hides_future = options.causal && reach < keys;
+  if (!is_grad_enabled() || !(options.mask.defined() || options.bias.defined() || hides_future)) return inputs;
+  Tensor sees = full({1, 1, 1, keys}, true, {.device = inputs[0].device()});
+  if (options.mask.defined()) sees = sees & options.mask;
+  if (options.bias.defined()) sees = sees & (options.bias != -HUGE_VAL);
+  if (options.causal && sees.size(2) > 1) sees = tril(sees, reach - queries);
+  Tensor seen = sees.any({1, 2});
+  if (hides_future) seen = seen & (arange(keys, {.device = seen.device()}) < reach);
+  seen =
+      unsqueeze(inputs[0].ndim() == 2 ? seen[0] : (layout_ == Layout::batch_first ? seen : transpose(seen, 0, 1)), -1);
+  // One tensor that is given in several places stays one, so that its projections share a product.
+  const Tensors given = inputs;
+  for (std::size_t i = 1; i < given.size(); ++i) {
+    if (!inputs[i].is(given[i])) continue;
+    const Tensor cleaned = where(seen | isfinite(given[i]), given[i], 0);
+    std::ranges::replace_if(inputs, [&](const Tensor& x) { return x.is(given[i]); }, cleaned);
+  }
+  return inputs;
 }
 
 Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const Tensor& value,
                                    const MultiheadMasks& masks) const {
-  const Tensors in = project({query, key, value});
-  const Tensor mixed = scaled_dot_product_attention(in[0], in[1], in[2], options_for(in[0], in[1], masks));
+  const AttentionOptions options = options_for({query, key, value}, masks);
+  const Tensors in = project(without_hidden_nans({query, key, value}, options));
+  const Tensor mixed = scaled_dot_product_attention(in[0], in[1], in[2], options);
   const Axes order = layout_ == Layout::batch_first ? Axes{0, 2, 1, 3} : Axes{2, 0, 1, 3};
   return out_proj_->forward(reshape(permute(mixed, order), query.shape()));
 }
 
 Tensor MultiheadAttention::weights(const Tensor& query, const Tensor& key, const MultiheadMasks& masks) const {
-  const Tensors in = project({query, key});
-  const Tensor result = attention_weights(in[0], in[1], options_for(in[0], in[1], masks));
+  const AttentionOptions options = options_for({query, key}, masks);
+  const Tensors in = project(without_hidden_nans({query, key}, options));
+  const Tensor result = attention_weights(in[0], in[1], options);
   return query.ndim() == 2 ? result[0] : result;
 }
 

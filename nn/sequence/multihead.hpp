@@ -24,12 +24,14 @@ struct MultiheadAttentionOptions {
 struct MultiheadMasks {
   /// (queries, keys), (batch * heads, queries, keys), or four axes that broadcast to (batch, heads, queries, keys).
   Tensor mask = {};
-  /// Query i sees only keys 0 to i.
+  /// Query i sees only keys 0 to query_offset + i.
   bool causal = false;
   /// (batch, keys): false for padding.
   Tensor key_mask = {};
   /// Added to the scores. It has one of the shapes of `mask`.
   Tensor bias = {};
+  /// The position of the first query among the keys. `causal` needs it unless there are as many queries as keys.
+  std::optional<int64_t> query_offset = {};
 };
 
 /// Projects queries, keys and values, attends with each of `heads` parts of them, and projects the joined results.
@@ -55,7 +57,10 @@ class MultiheadAttention : public Module {
   void check_inputs(const Tensors& inputs) const;
   /// Each input, projected, as (batch, heads, time, depth).
   Tensors project(const Tensors& inputs) const;
-  AttentionOptions options_for(const Tensor& q, const Tensor& k, const MultiheadMasks& masks) const;
+  /// Checks the inputs, and the masks against them.
+  AttentionOptions options_for(const Tensors& inputs, const MultiheadMasks& masks) const;
+  Tensors without_hidden_nans(Tensors inputs, const AttentionOptions& options) const;
+  int64_t length_of(const Tensor& x) const { return x.size(layout_ == Layout::batch_first ? -2 : 0); }
 
   std::array<int64_t, 3> widths_;  ///< Of the queries, the keys and the values.
   int64_t heads_;

@@ -1,5 +1,6 @@
 #include "clip.hpp"
 
+#include <cmath>
 #include <unordered_set>
 
 #include "../../autograd/grad.hpp"
@@ -7,6 +8,7 @@
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../autograd/ops/shape.hpp"
 #include "../../tensor/fail.hpp"
+#include "../../tensor/reduce.hpp"
 
 namespace reel::nn {
 namespace {
@@ -28,12 +30,19 @@ Tensor clip_grad_norm_(const Tensors& parameters, double max_norm) {
   const NoGrad guard;
   const Tensors gradients = gradients_of(parameters);
   if (gradients.empty()) return zeros({});
-  Tensors norms;
-  for (const Tensor& gradient : gradients) norms.push_back(gradient.norm().to(gradients[0].device()));
-  Tensor total = stack(norms).norm();
-  const Tensor factor = minimum(max_norm / (total + 1e-6), 1);
+  // From the root mean square, which fits the dtype even if the norm does not.
+  double count = 1;
+  for (const Tensor& gradient : gradients) count += static_cast<double>(gradient.numel());
+  const double root = std::exp2(std::ceil(std::log2(count) / 2));
+  Tensors shares;
+  for (const Tensor& gradient : gradients) {
+    const core::AxisSet all = (1U << gradient.ndim()) - 1;
+    shares.push_back(Tensor(core::reduce(core::ReduceOp::norm, gradient.array(), all, false, root * root))
+                         .to(gradients[0].device()));
+  }
+  const Tensor rms = stack(shares).norm(), factor = minimum(max_norm / root / (rms + 1e-6 / root), 1);
   for (const Tensor& gradient : gradients) gradient *= factor.to(gradient.device()).to(gradient.dtype());
-  return total;
+  return rms * root;
 }
 
 void clip_grad_value_(const Tensors& parameters, double limit) {

@@ -63,13 +63,19 @@ Schedule::Schedule(const char* name, Optimizer& optimizer, Rate rate)
   move_to(0, {});
 }
 
-void Schedule::move_to(int64_t step, std::vector<double> bases) {
+/// Groups that `bases` lacks join it with their present rates.
+std::vector<double> Schedule::rates_at(int64_t step, std::vector<double>& bases) const {
   while (bases.size() < optimizer_->group_count()) bases.push_back(optimizer_->lr(bases.size()));
   std::vector<double> rates;
   for (const double base : bases) {
     rates.push_back(rate_(base, step));
     if (!is_rate(rates.back())) fail("{}: the learning rate at step {} would be {}", name_, step, rates.back());
   }
+  return rates;
+}
+
+void Schedule::move_to(int64_t step, std::vector<double> bases) {
+  std::vector<double> rates = rates_at(step, bases);
   for (std::size_t group = 0; group < rates.size(); ++group) optimizer_->set_lr(rates[group], group);
   steps_ = step;
   bases_ = std::move(bases);
@@ -92,14 +98,24 @@ StateDict Schedule::state_dict() const {
 }
 
 void Schedule::load_state_dict(const StateDict& state) {
-  const auto steps = state.find(core::text("{}.steps", name_)), bases = state.find("base_lrs");
-  if (state.size() != 2 || steps == state.end() || bases == state.end() || steps->second.numel() != 1 ||
-      static_cast<std::size_t>(bases->second.numel()) > optimizer_->group_count()) {
+  core::Changes changes;
+  stage_load(core::as_saved(state), changes);
+  changes.commit();
+}
+
+void Schedule::stage_load(const core::SavedState& state, core::Changes& changes) {
+  const auto steps = state.find(core::text("{}.steps", name_)), saved = state.find("base_lrs");
+  if (state.size() != 2 || steps == state.end() || saved == state.end() || !steps->second.shape.empty() ||
+      saved->second.shape.rank() != 1 || static_cast<std::size_t>(saved->second.shape[0]) > optimizer_->group_count()) {
     fail("{0}: the state must come from a {0} over the same parameter groups", name_);
   }
-  const auto step = steps->second.item<int64_t>();
+  const auto step = Tensor(steps->second.read()).item<int64_t>();
   if (step < 0 || step == INT64_MAX) fail("{}: the state has the step count {}", name_, step);
-  move_to(step, bases->second.to_vector<double>());
+  const auto bases = Tensor(saved->second.read()).to_vector<double>();
+  std::vector<double> checked = bases;
+  rates_at(step, checked);
+  // The rates of groups that it lacks are known only once the optimizer has loaded too.
+  changes.add([this, step, bases] { move_to(step, bases); });
 }
 
 StepLR::StepLR(Optimizer& optimizer, int64_t step_size, const StepLROptions& options)

@@ -32,6 +32,9 @@ class Schedule {
   Schedule(const char* name, Optimizer& optimizer, Rate rate);
 
  private:
+  friend core::Checkpointing;
+  void stage_load(const core::SavedState& state, core::Changes& changes);
+  std::vector<double> rates_at(int64_t step, std::vector<double>& bases) const;
   void move_to(int64_t step, std::vector<double> bases);
 
   const char* name_;

@@ -12,7 +12,7 @@ custom_target('headers',
 
 # Only a static link needs reel's own dependencies, so a shared library's users need not have them.
 kind = get_option('default_library')
-static_links = kind == 'shared' ? [] : [fmt, zlib, openmp, '-pthread', cpp.find_library('dl', required: false)]
+static_links = kind == 'shared' ? [] : [fmt, zlib, '-pthread', cpp.find_library('dl', required: false)]
 import('pkgconfig').generate(
   name: 'reel',
   description: 'Tensors, automatic differentiation and neural networks for C++20',
@@ -29,7 +29,6 @@ foreach name : ['reelConfig.cmake', 'reelConfigVersion.cmake']
     configuration: {
       'VERSION': meson.project_version(),
       'KIND': kind == 'static' ? 'STATIC' : 'SHARED',
-      'OPENMP': openmp.found() ? 'TRUE' : 'FALSE',
       'INCLUDE_FROM_LIB': include_from_lib,
     },
     install_dir: get_option('libdir') / 'cmake/reel',

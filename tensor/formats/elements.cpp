@@ -70,7 +70,10 @@ int64_t stored_bytes(const Source& source, const Shape& shape, const StoredType&
   return checked_count(source.label().c_str(), shape) * type.bytes;
 }
 
-Array read_elements(const Source& source, int64_t offset, const Shape& shape, const StoredType& type, bool big_endian) {
+Array read_elements(const Source& source, const StoredArray& stored, bool big_endian) {
+  const int64_t offset = stored.offset;
+  const Shape& shape = stored.shape;
+  const StoredType& type = *stored.type;
   source.require(offset, stored_bytes(source, shape, type), text("the shape {}", shape));
   Array result(shape, type.dtype, cpu_backend());
   std::vector<char> staged(type.convert ? std::min(result.count(), kElementsPerRead) * type.bytes : 0);

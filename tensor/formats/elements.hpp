@@ -29,9 +29,15 @@ const StoredType& stored_type(DType dtype);
 
 /// The bytes that `shape` takes in a file, or an error from `source` if that is absurd.
 int64_t stored_bytes(const Source& source, const Shape& shape, const StoredType& type);
+
 /// Row-major elements at `offset`, which need not be aligned.
-Array read_elements(const Source& source, int64_t offset, const Shape& shape, const StoredType& type,
-                    bool big_endian = false);
+struct StoredArray {
+  int64_t offset;
+  Shape shape;
+  const StoredType* type;
+};
+
+Array read_elements(const Source& source, const StoredArray& stored, bool big_endian = false);
 /// Writes them row-major, from any layout and device.
 void write_elements(const Replacement& file, const Array& values);
 

@@ -1,11 +1,11 @@
 #include "file.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -26,6 +26,20 @@ fs::path follow_links(fs::path path) {
     path = path.parent_path() / fs::read_symlink(path, error);
   }
   return path;
+}
+
+bool is_at(const Descriptor& file, const std::string& path) {
+  struct stat opened{}, named{};
+  return fstat(file.number(), &opened) == 0 && lstat(path.c_str(), &named) == 0 && opened.st_dev == named.st_dev &&
+         opened.st_ino == named.st_ino;
+}
+
+/// Removes a temporary file unless a save still holds its lock, and says whether there was one.
+bool remove_if_abandoned(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  if (file.number() < 0) return false;
+  if (flock(file.number(), LOCK_EX | LOCK_NB) == 0 && is_at(file, path)) unlink(path.c_str());
+  return true;
 }
 
 }  // namespace
@@ -83,19 +97,32 @@ int Replacement::create() {
   if (!replaces && errno != ENOENT) fail(std::strerror(errno));
   if (replaces && !S_ISREG(old.st_mode)) fail("it is a folder, pipe or device");
   if (replaces && access(path_.c_str(), W_OK) != 0) fail(std::strerror(errno));
-  const mode_t mode = replaces ? old.st_mode & 0777 : 0666;
-  static std::atomic<uint64_t> count;
-  for (;;) {
-    temporary_ = fs::path(target_).replace_filename(text(".reel-{}-{}.tmp", getpid(), count++));
-    const int number = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (number >= 0 && replaces) fchmod(number, mode);  // The umask must not narrow what the old file allowed.
-    if (number >= 0) return number;
-    if (errno != EEXIST) fail(std::strerror(errno));
+  const int number = create_locked(replaces ? 0600 : 0666);
+  if (!replaces) return number;
+  // Only root can give a file away, and others only to a group of theirs. Else the group's rights must not pass to
+  // ours.
+  const bool keeps_group = fchown(number, old.st_uid, old.st_gid) == 0 || fchown(number, -1, old.st_gid) == 0;
+  fchmod(number, keeps_group ? old.st_mode & 0777 : (old.st_mode & 0707) | (old.st_mode & 0007) << 3);
+  return number;
+}
+
+int Replacement::create_locked(unsigned mode) {
+  const auto name = [&](int slot) { return fs::path(target_).replace_filename(text(".reel-{}.tmp", slot)).string(); };
+  int slot = 0;
+  while (remove_if_abandoned(name(slot))) ++slot;
+  for (slot = 0;; ++slot) {
+    temporary_ = name(slot);
+    Descriptor file(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (file.number() < 0 && errno != EEXIST) fail(std::strerror(errno));
+    if (file.number() < 0) continue;
+    // Another save may have taken it for abandoned before it was locked. A file system may also have no locks.
+    const bool lost = flock(file.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (!lost && is_at(file, temporary_)) return file.release();
   }
 }
 
 Replacement::~Replacement() {
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+  if (is_at(file_, temporary_)) unlink(temporary_.c_str());
 }
 
 void Replacement::write(const void* data, std::size_t count) const {
@@ -108,11 +135,15 @@ void Replacement::write(const void* data, std::size_t count) const {
 }
 
 void Replacement::commit() {
-  if (fsync(file_.number()) != 0 || std::rename(temporary_.c_str(), target_.c_str()) != 0) fail(std::strerror(errno));
-  temporary_.clear();
-  // The new name lasts through a power cut once its folder is on the disk. Not every file system can do that.
+  if (fsync(file_.number()) != 0) fail(std::strerror(errno));
+  if (!is_at(file_, temporary_)) fail("something has removed its temporary file");
+  if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail(std::strerror(errno));
+  // The new name lasts through a power cut once its folder is on the disk. EINVAL says that a file system cannot do
+  // that.
   const Descriptor folder(open(fs::path(target_).replace_filename(".").c_str(), O_RDONLY | O_CLOEXEC));
-  if (folder.number() >= 0) fsync(folder.number());
+  if (folder.number() < 0 ? errno != EACCES : fsync(folder.number()) != 0 && errno != EINVAL) {
+    core::fail("{}: '{}' is written, but its folder did not reach the disk: {}", op_, path_, std::strerror(errno));
+  }
 }
 
 void Replacement::fail(const char* cause) const { core::fail("{}: cannot write '{}': {}", op_, path_, cause); }

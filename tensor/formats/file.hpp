@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "../fail.hpp"
 
@@ -21,6 +22,8 @@ class Descriptor {
   ~Descriptor();
   /// Negative if opening failed.
   int number() const { return number_; }
+  /// Gives the file up without closing it.
+  int release() { return std::exchange(number_, -1); }
 
  private:
   int number_;
@@ -53,7 +56,9 @@ class Source {
   int64_t size_ = 0;
 };
 
-/// Writes a new file beside `path`, which takes its place only when it is whole and on the disk.
+/// Writes a new file beside `path`, which takes its place only when it is whole and on the disk. The new file
+/// has the first free one of a few fixed names, and is locked. So later saves can tell and remove what killed ones
+/// left.
 class Replacement {
  public:
   Replacement(const char* op, const std::string& path);
@@ -66,6 +71,7 @@ class Replacement {
 
  private:
   int create();
+  int create_locked(unsigned mode);
   [[noreturn]] void fail(const char* cause) const;
 
   const char* op_;

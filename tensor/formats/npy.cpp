@@ -129,7 +129,7 @@ Array read_npy(const Source& source) {
   const int64_t offset = header_start + length,
                 extra = source.size() - offset - stored_bytes(source, shape, *header.type);
   if (extra > 0) source.fail("{} bytes follow its array of shape {}. Save one array per file.", extra, header.shape);
-  return contiguous(read_elements(source, offset, shape, *header.type, header.big_endian).permuted(order));
+  return contiguous(read_elements(source, {offset, shape, header.type}, header.big_endian).permuted(order));
 }
 
 void write_npy(const char* op, const std::string& path, const Array& values) {

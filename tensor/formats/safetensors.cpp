@@ -165,16 +165,14 @@ void append(std::string& json, const std::string& item) {
 
 }  // namespace
 
-Safetensors read_safetensors(const Source& source) {
+SafetensorsIndex read_safetensors_index(const Source& source) {
   Header header(source);
-  Safetensors contents{{}, std::move(header.metadata)};
+  SafetensorsIndex index{{}, std::move(header.metadata)};
   for (const auto& [name, type, shape, offsets] : header.entries) {
-    contents.arrays.emplace(name, read_elements(source, header.data_start + offsets[0], shape, *type));
+    index.arrays.emplace(name, StoredArray{header.data_start + offsets[0], shape, type});
   }
-  return contents;
+  return index;
 }
-
-std::map<std::string, std::string> read_safetensors_metadata(const Source& source) { return Header(source).metadata; }
 
 void write_safetensors(const char* op, const std::string& path, const Safetensors& contents) {
   std::string json = "{";

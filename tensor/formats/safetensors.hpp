@@ -5,8 +5,7 @@
 #include <map>
 #include <string>
 
-#include "../array.hpp"
-#include "file.hpp"
+#include "elements.hpp"
 
 namespace reel::core {
 
@@ -15,9 +14,14 @@ struct Safetensors {
   std::map<std::string, std::string> metadata;
 };
 
-Safetensors read_safetensors(const Source& source);
+/// What a header says.
+struct SafetensorsIndex {
+  std::map<std::string, StoredArray> arrays;
+  std::map<std::string, std::string> metadata;
+};
+
 /// Checks the whole header, but reads no elements.
-std::map<std::string, std::string> read_safetensors_metadata(const Source& source);
+SafetensorsIndex read_safetensors_index(const Source& source);
 void write_safetensors(const char* op, const std::string& path, const Safetensors& contents);
 
 }  // namespace reel::core

@@ -59,9 +59,14 @@ TEST_CASE("load_mnist names what is wrong with a folder") {
   CHECK_ERROR(with_images(idx({2, 1, 1}, "ab")), "differ in size");
 
   const MnistFolder folder;
-  const std::string name = folder.write_gzipped(idx({1, 1, 2}, "ab"));
-  std::filesystem::resize_file(name, std::filesystem::file_size(name) - 3);
-  CHECK_ERROR(data::load_mnist(folder.path()), "cut short");
+  // A read this long bypasses zlib's own buffer.
+  for (const uint32_t width : {2U, 1U << 20}) {
+    for (int cut = 1; cut <= 9; ++cut) {
+      const std::string name = folder.write_gzipped(idx({1, 1, width}, std::string(width, 'a')));
+      std::filesystem::resize_file(name, std::filesystem::file_size(name) - cut);
+      CHECK_ERROR(data::load_mnist(folder.path()), "cut short");
+    }
+  }
 }
 
 TEST_CASE("batches cover the data once, in a new order each pass") {

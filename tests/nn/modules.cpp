@@ -136,16 +136,16 @@ TEST_CASE("a step is the same for large and for strided parameters") {
   CHECK(equal(strided, dense));
 }
 
-TEST_CASE("Adam's moments decay to 0, not into denormals") {
+TEST_CASE("Adam's moments do not decay into denormals") {
   const Tensor w = leaf({1.});
   optim::Adam optimizer({w}, {.beta1 = 0.6, .beta2 = 0.6});
-  for (int i = 0; i < 220; ++i) {
+  for (int i = 0; i < 420; ++i) {
     optimizer.zero_grad();
     (w * (i == 0 ? 1 : 0)).sum().backward();
     optimizer.step();
   }
   const StateDict state = optimizer.state_dict();
-  CHECK(equal(cat({state.at("0.state0"), state.at("0.state1")}), {0, 0}));
+  CHECK(equal(cat({state.at("#0.state0"), state.at("#0.root1")}), {0., 0x1p-126}));
 }
 
 TEST_CASE("a child of a Sequential is replaced whole, or not at all") {

@@ -285,7 +285,8 @@ TEST_CASE("every op has a row in the op table") {
       grad(result, sample.variables(arguments), {.grad_outputs = {result}, .create_graph = true, .allow_unused = true});
     }
   }
-  const std::set<std::string> declared = declared_ops();
+  std::set<std::string> declared = declared_ops();
+  declared.erase("linspace");  // It has a formula, but no inputs.
   REQUIRE(declared.contains("matmul"));
   REQUIRE(declared.contains("relu"));
   for (const std::string& name : declared) CHECK_MESSAGE(collector.names.contains(name), name, " has no row");

@@ -256,7 +256,9 @@ template <class T>
 Status forward(const ClassLossCall& call) {
   const bool is_nll = call.scores == Scores::log_probabilities;
   const int parts = parts_for_lines(call.lines, is_nll ? 0 : 6);
-  Totals totals[kMaxThreads];
+  if (!has_workspace()) return Status::out_of_memory;
+  static_assert(kMaxThreads * sizeof(Totals) <= kWorkspaceBytes);
+  auto* totals = workspace<Totals>();
   for (int part = 0; part < parts; ++part) totals[part] = {};
   const auto add_group = [&]<class Group>(const Group& group, const Arrays<T>& arrays, int part) {
     GroupLoss<T, Group>(call, group, arrays).forward(totals[part]);

@@ -73,6 +73,90 @@ int64_t work_of(const IndexCall& call) {
   return call.lines.outer * call.count * call.lines.inner * (call.per_element || call.lines.inner < 8 ? 8 : 1);
 }
 
+/// scatter_add of f32 with sums in f64, for one index per element. The columns [left, right) of table `o`.
+bool add_elements_widely(const IndexCall& call, int64_t o, int64_t left, int64_t right) {
+  const int64_t length = call.lines.length, inner = call.lines.inner, count = call.count, width = right - left;
+  auto* sums = static_cast<double*>(scratch(length * width * int64_t{sizeof(double)}));
+  if (!sums) return false;
+  float* table = static_cast<float*>(call.table) + o * length * inner + left;
+  const float* picked = static_cast<const float*>(call.picked) + o * count * inner + left;
+  const int64_t* index = call.index + (call.per_element ? o * count * inner + left : 0);
+  const auto for_terms = [&](auto visit) REEL_LAMBDA {
+    for (int64_t j = 0; j < count && width == 1; ++j) visit(index[j * inner], 0, picked[j * inner]);
+    for (int64_t j = 0; j < count && width > 1; ++j) {
+      for (int64_t i = 0; i < width; ++i) visit(index[j * inner + i], i, picked[j * inner + i]);
+    }
+  };
+  const auto for_entries = [&](auto visit) REEL_LAMBDA {
+    if (length > 4 * count) return for_terms([&](int64_t k, int64_t i, float) REEL_LAMBDA { visit(k, i); });
+    for (int64_t k = 0; k < length && width == 1; ++k) visit(k, 0);
+    for (int64_t k = 0; k < length && width > 1; ++k) {
+      for (int64_t i = 0; i < width; ++i) visit(k, i);
+    }
+  };
+  for_entries([&](int64_t k, int64_t i) REEL_LAMBDA { sums[k * width + i] = table[k * inner + i]; });
+  for_terms([&](int64_t k, int64_t i, float term) REEL_LAMBDA { sums[k * width + i] += term; });
+  for_entries([&](int64_t k, int64_t i)
+                  REEL_LAMBDA { table[k * inner + i] = static_cast<float>(sums[k * width + i]); });
+  return true;
+}
+
+Status add_elements_widely(const IndexCall& call) {
+  constexpr int64_t kColumns = 16;
+  const int64_t strips = ceil_div(call.lines.inner, kColumns), pieces = call.lines.outer * strips;
+  const int parts = parts_for(work_of(call), pieces);
+  bool starved = false;
+  parallel_for(pieces, parts, [&](int64_t begin, int64_t end, int /*part*/) {
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t left = piece % strips * kColumns;
+      if (!add_elements_widely(call, piece / strips, left, smaller(left + kColumns, call.lines.inner))) {
+        return __atomic_store_n(&starved, true, __ATOMIC_RELAXED);
+      }
+    }
+  });
+  return starved ? Status::out_of_memory : Status::ok;
+}
+
+/// The same for one index per row. The terms of each row of the table are linked in a list, and added in one go.
+Status add_rows_widely(const IndexCall& call) {
+  constexpr int64_t kColumns = 256, kNone = -1;
+  const int64_t length = call.lines.length, inner = call.lines.inner, count = call.count;
+  auto* first = static_cast<int64_t*>(scratch((length + count) * int64_t{sizeof(int64_t)}));
+  if (!first) return Status::out_of_memory;
+  int64_t* next = first + length;
+  for (int64_t j = 0; j < count; ++j) first[call.index[j]] = kNone;
+  for (int64_t j = count - 1; j >= 0; --j) next[j] = first[call.index[j]], first[call.index[j]] = j;
+  const auto add_row = [&](float* row, const float* picked, int64_t start) {
+    for (int64_t left = 0; left < inner; left += kColumns) {
+      const int64_t width = smaller(kColumns, inner - left);
+      double sums[kColumns];
+#pragma omp simd
+      for (int64_t i = 0; i < width; ++i) sums[i] = row[left + i];
+      for (int64_t j = start; j != kNone; j = next[j]) {
+        const float *term = picked + j * inner + left,
+                    *later = picked + (next[j] == kNone ? start : next[j]) * inner + left;
+        for (int64_t i = 0; i < width; i += 16) prefetch(later, i);
+#pragma omp simd
+        for (int64_t i = 0; i < width; ++i) sums[i] += term[i];
+      }
+#pragma omp simd
+      for (int64_t i = 0; i < width; ++i) row[left + i] = static_cast<float>(sums[i]);
+    }
+  };
+  const int parts = parts_for(work_of(call));
+  parallel_for(parts, parts, [&](int64_t, int64_t, int part) {
+    for (int64_t o = 0; o < call.lines.outer; ++o) {
+      for (int64_t j = 0, turn = 0; j < count; ++j) {
+        const int64_t k = call.index[j];
+        if (first[k] != j || (turn = turn + 1 == parts ? 0 : turn + 1) != part) continue;
+        add_row(static_cast<float*>(call.table) + (o * length + k) * inner,
+                static_cast<const float*>(call.picked) + o * count * inner, j);
+      }
+    }
+  });
+  return Status::ok;
+}
+
 }  // namespace
 
 Status gather(const IndexCall& call) {
@@ -90,6 +174,9 @@ Status gather(const IndexCall& call) {
 
 Status scatter_add(const IndexCall& call) {
   if (const Status status = check_indices(call); status != Status::ok) return status;
+  if (call.dtype == DType::f32 && call.count > kLongestNarrowSum) {
+    return call.per_element || call.lines.inner == 1 ? add_elements_widely(call) : add_rows_widely(call);
+  }
   // Threads share out the positions, never a line, so every sum keeps its order.
   constexpr int64_t kColumns = 32;
   const int64_t outer = call.lines.outer, inner = call.lines.inner;

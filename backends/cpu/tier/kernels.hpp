@@ -5,6 +5,7 @@
 #include "../../backend.hpp"
 #include "../portable.hpp"
 #include "../threads.hpp"
+#include "../workspace.hpp"
 
 namespace reel::cpu::REEL_TIER {
 

@@ -1,6 +1,8 @@
 // Cuts an elementwise call into tiles. An operand that is strided, or of another dtype, passes through a dense buffer,
 // so each formula needs only one loop.
 
+#include <new>
+
 #include "map_rows.hpp"
 #include "simd.hpp"
 
@@ -111,7 +113,8 @@ class Tiling {
   int64_t elements() const { return matrices_ * rows_ * columns_; }
 
   void run(int64_t begin, int64_t end) const {
-    Buffers buffers;
+    static_assert(sizeof(Buffers) <= kWorkspaceBytes);
+    Buffers& buffers = *new (workspace<Buffers>()) Buffers;
     int64_t index[kMaxRank];
     for (int64_t axis = last_, rest = begin; axis >= 0; --axis) {
       const int64_t count = ceil_div(call_.shape[axis], step(axis));
@@ -189,6 +192,7 @@ MapCall with_rows_from_next_axis(MapCall call) {
   if (call.rank > 2 && end[-1] * end[-2] < kSmallestTile && end[-3] > end[-2]) {
     return run_tiled(with_rows_from_next_axis(call));
   }
+  if (!has_workspace()) return Status::out_of_memory;
   const Tiling tiling(call);
   const int parts = parts_for(tiling.elements() * (1 + row_kernels.cost[call.kernel]), tiling.tiles());
   parallel_for(tiling.tiles(), parts, [&](int64_t begin, int64_t end, int /*part*/) { tiling.run(begin, end); });

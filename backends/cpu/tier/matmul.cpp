@@ -87,6 +87,7 @@ REEL_INLINE void multiply_batches(const MatmulCall& call) {
 }  // namespace
 
 Status matmul(const MatmulCall& call) {
+  if (!has_workspace()) return Status::out_of_memory;
   call.dtype == DType::f32 ? multiply_batches<float>(call) : multiply_batches<double>(call);
   return Status::ok;
 }

@@ -9,7 +9,9 @@ namespace {
 
 constexpr int64_t kBlockDepth = 512;
 constexpr int64_t kTransposedDepth = 256;    // Each step down a transposed a takes a cache line of its own.
-constexpr int64_t kPackedBytes = 256 << 10;  // Stays in the L2 cache beside the other operands, and fits any stack.
+constexpr int64_t kPackedBytes = 256 << 10;  // Stays in the L2 cache beside the other operands.
+constexpr int64_t kTransposedBytes = 384;    // Of each row of a transposed a that one block reads.
+static_assert(kPackedBytes + kTransposedDepth * kTransposedBytes <= kWorkspaceBytes);
 
 /// Copies `depth` rows of `width` columns to rows `stride` apart, padded with zeros to whole vectors.
 template <class T>
@@ -55,7 +57,7 @@ void multiply_packed(const Product<T>& p) {
 /// Columns [left, right) of the result, over the depths [front, front + depth).
 template <class T>
 REEL_INLINE void block(const Product<T>& p, int64_t left, int64_t right, int64_t front, int64_t depth, T* packed) {
-  constexpr int64_t kPanel = kPanelWidth<T>, kTransposedRows = 384 / sizeof(T);
+  constexpr int64_t kPanel = kPanelWidth<T>, kTransposedRows = kTransposedBytes / sizeof(T);
   // b is used where it lies if each row is read only a few times, or if it stays in the L1 cache: all of it, or one
   // panel whose rows start on whole lines and spread over the cache's sets.
   const int64_t row_bytes = p.b.row_stride * int64_t{sizeof(T)};
@@ -73,7 +75,7 @@ REEL_INLINE void block(const Product<T>& p, int64_t left, int64_t right, int64_t
   // pages apart evict each other, and are gathered if several panels will read them.
   const bool transposed = p.a.column_stride != 1, several = right - left > kPanel;
   const bool gathers = transposed && several && p.a.row_stride == 1 && p.a.column_stride * sizeof(T) % 4096 == 0;
-  alignas(64) T gathered[kTransposedDepth * kTransposedRows];
+  T* gathered = packed + kPackedBytes / sizeof(T);
   const int64_t rows_at_once = several ? (transposed ? kTransposedRows : 24) : p.m;
   for (int64_t i = 0; i < p.m; i += rows_at_once) {
     const int64_t rows = smaller(rows_at_once, p.m - i);
@@ -150,7 +152,7 @@ void multiply(const Product<T>& p) {
     // A column of results is also a row, which fills the vectors.
     return multiply<T>({1, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out, p.m, nullptr, p.accumulate});
   }
-  alignas(64) T packed[kPackedBytes / sizeof(T)];
+  T* packed = workspace<T>();
   if (p.k <= kBlockDepth && p.n <= kPanel) return block(p, 0, p.n, 0, p.k, packed);
   const int64_t blocks = ceil_div(p.k, p.a.column_stride == 1 ? kBlockDepth : kTransposedDepth);
   const int64_t depth = smaller(p.k, ceil_div(ceil_div(p.k, blocks), 16) * 16);

@@ -26,7 +26,7 @@ struct Product {
   const T* packed = nullptr;  ///< If set, b as `pack_for_reuse` left it.
 };
 
-/// Computes a product on the calling thread, for matmul and for the kernels that are built on it.
+/// Computes a product in the calling thread's workspace, for matmul and for the kernels that are built on it.
 template <class T>
 void multiply(const Product<T>& product);
 

@@ -14,15 +14,18 @@ constexpr int64_t kColumns = 512;
 /// Rows up to this long would leave most of a vector idle, or spend their time in combining its lanes.
 constexpr int64_t kShortRow = 24;
 
+/// Transposed rows come first in the workspace, and then the partial results of columns, for each level of the pairing.
+constexpr int64_t kTransposedRows = 128, kTransposedBytes = kShortRow * kTransposedRows * sizeof(double);
+static_assert(kTransposedBytes + 64 * kColumns * sizeof(double) <= kWorkspaceBytes);
+
 /// Turns blocks of short rows into columns, for `for_lines`.
 template <class T, class Columns>
 REEL_INLINE void transpose_rows(const T* x, int64_t length, int64_t begin, int64_t end, Columns columns) {
-  constexpr int64_t kRows = 128;
-  alignas(64) T block[kShortRow * kRows];
-  for (int64_t position = begin; position < end; position += kRows) {
-    const int64_t count = smaller(kRows, end - position);
-    transpose(x + position * length, length, count, length, block, kRows);
-    columns(block, kRows, position, count);
+  T* block = workspace<T>();
+  for (int64_t position = begin; position < end; position += kTransposedRows) {
+    const int64_t count = smaller(kTransposedRows, end - position);
+    transpose(x + position * length, length, count, length, block, kTransposedRows);
+    columns(block, kTransposedRows, position, count);
   }
 }
 
@@ -108,6 +111,7 @@ struct FloatReduction {
     return lanes.fold([](V a, V b) REEL_LAMBDA { return Fold::combine(a, b); }).first();
   }
 
+  /// `out` is in the workspace, and what follows it there is overwritten.
   static void columns(const T* x, int64_t rows, int64_t stride, int64_t count, V* out) {
     if (rows <= 16) {
       return for_vectors<A>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
@@ -122,7 +126,7 @@ struct FloatReduction {
       });
     }
     const int64_t half = ceil_div(rows, 32) * 16;
-    V second[kColumns / kWidth];
+    V* second = out + kColumns / kWidth;
     columns(x, half, stride, count, out);
     columns(x + half * stride, rows - half, stride, count, second);
     for (int64_t i = 0; i < ceil_div(count, kWidth); ++i) out[i] = Fold::combine(out[i], second[i]);
@@ -142,8 +146,8 @@ struct FloatReduction {
   }
 
   static REEL_INLINE V finish(V total, const ReduceCall& call) {
-    if constexpr (std::is_same_v<Fold, formula::NormFold>) return sqrt(total);
-    return call.divisor == 1 ? total : total / call.divisor;
+    if (call.divisor != 1) total = total / call.divisor;
+    return call.op == ReduceOp::norm ? sqrt(total) : total;
   }
 
   static void run(const ReduceCall& call) {
@@ -160,7 +164,7 @@ struct FloatReduction {
         call,
         [&](const T* x, int64_t position) { out[position] = static_cast<T>(finish(row(x, length), call).first()); },
         [&](const T* x, int64_t stride, int64_t position, int64_t count) {
-          V totals[kColumns / kWidth];
+          V* totals = workspace<V>() + kTransposedBytes / sizeof(V);
           const bool narrow = count == stride && count <= kWidth / 2 && length >= ceil_div(8 * kWidth, count);
           narrow ? narrow_columns(x, length, count, totals) : columns(x, length, stride, count, totals);
           for_vectors<A>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
@@ -281,8 +285,47 @@ void find_best(const ReduceCall& call) {
       });
 }
 
+template <class Safe, class T>
+Safe safe_total(const T* x, int64_t length, int64_t stride) {
+  if (length > 32) {
+    return safe_total<Safe>(x, length / 2, stride) +
+           safe_total<Safe>(x + length / 2 * stride, length - length / 2, stride);
+  }
+  Safe total = Safe::none();
+  for (int64_t i = 0; i < length; ++i) total = total + Safe::of(x[i * stride]);
+  return total;
+}
+
+/// Runs `Fold`, and then goes over each line again whose result is not finite, or below `least`.
+template <class Fold, class Safe, class T>
+void reduce_safely(const ReduceCall& call, double least) {
+  using V = Vec<T>;
+  FloatReduction<Fold, T>::run(call);
+  const int64_t length = call.lines.length, inner = call.lines.inner, positions = call.lines.outer * inner;
+  T* out = static_cast<T*>(call.out);
+  const auto is_doubtful = [&](V result) REEL_LAMBDA { return any(isnan(result * 0) | (abs(result) < least)); };
+  parallel_for(positions, parts_for(positions / 2), [&](int64_t begin, int64_t end, int /*part*/) {
+    for_vectors<T>(end - begin, [&](int64_t offset, int64_t lanes) REEL_LAMBDA {
+      if (!is_doubtful(select(V::first_lanes(lanes), V::load(out + begin + offset, lanes), 1))) return;
+      for (int64_t i = begin + offset; i < begin + offset + lanes; ++i) {
+        const T* line = static_cast<const T*>(call.x) + i / inner * length * inner + i % inner;
+        if (is_doubtful(out[i])) out[i] = static_cast<T>(safe_total<Safe>(line, length, inner).result(call));
+      }
+    });
+  });
+}
+
 template <class T>
 void reduce_as(const ReduceCall& call) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (call.op == ReduceOp::sum) return reduce_safely<formula::SumFold, formula::SafeSum<T>, T>(call, 0);
+    if (call.op == ReduceOp::prod)
+      return reduce_safely<formula::ProdFold, formula::SafeProduct, T>(call, Vec<T>::kSmallestNormal);
+    if (call.op == ReduceOp::norm || call.op == ReduceOp::squares) {
+      if constexpr (sizeof(T) == 4) return FloatReduction<formula::SquaresFold, T>::run(call);
+      return reduce_safely<formula::SquaresFold, formula::SafeSquares<T>, T>(call, 0x1p-450);
+    }
+  }
   switch (call.op) {
     case ReduceOp::sum: return Reducer<formula::SumFold, T>::run(call);
     case ReduceOp::prod: return Reducer<formula::ProdFold, T>::run(call);
@@ -291,13 +334,14 @@ void reduce_as(const ReduceCall& call) {
     case ReduceOp::argmax: return find_best<formula::MaxFold, T>(call);
     case ReduceOp::argmin: return find_best<formula::MinFold, T>(call);
     case ReduceOp::norm:
-      if constexpr (std::is_floating_point_v<T>) FloatReduction<formula::NormFold, T>::run(call);
+    case ReduceOp::squares: return;  // Only floats have them.
   }
 }
 
 }  // namespace
 
 Status reduce(const ReduceCall& call) {
+  if (!has_workspace()) return Status::out_of_memory;
   with_type(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) reduce_as<T>(call);
   });

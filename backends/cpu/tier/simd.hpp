@@ -202,6 +202,11 @@ struct Vec {
   friend REEL_INLINE Vec tanh(Vec x) { return xsimd::tanh(x.batch()); }
   /// It is 1 long before 8, and xsimd's gives NaN for huge doubles.
   friend REEL_INLINE Vec erf(Vec x) { return xsimd::erf(select(x > 8, 8, select(x < -8, -8, x)).batch()); }
+  /// xsimd's loses digits far out in the tail of doubles.
+  friend REEL_INLINE Vec erfc(Vec x) {
+    const Vec near = xsimd::erfc(select(x > 30, 30, select(x < -8, -8, x)).batch());
+    return sizeof(T) == 8 && any((x > 6) & (x < 30)) ? select(x > 6, library_erfc(x), near) : near;
+  }
   /// xsimd's own loses digits, and gives 0 for pow(0, 0) and pow(0, -1). Ordinary floats go through doubles. Powers of
   /// +0, which ReLU and idle lanes make common, are known. All else goes through the C library.
   friend REEL_INLINE Vec pow(Vec a, Vec b) {
@@ -229,6 +234,11 @@ struct Vec {
     } else {
       return fma(exp_series<kPower + 1, (kPower + 1) * kFactorial>(r), r, 1.0 / kFactorial);
     }
+  }
+
+  [[gnu::noinline]] static Vec library_erfc(Vec x) {
+    for (int i = 0; i < kWidth; ++i) x.lanes[i] = static_cast<T>(__builtin_erfc(x.lanes[i]));
+    return x;
   }
 
   [[gnu::noinline]] static Vec library_pow(Vec a, Vec b) {

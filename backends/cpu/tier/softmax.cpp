@@ -45,7 +45,7 @@ void backward(const SoftmaxCall& call, const Group group, Vec<T>* buffer, Vec<T>
     });
   };
   if (call.op == SoftmaxOp::softmax) {
-    const auto dot = group.sum([&](auto at) REEL_LAMBDA { return formula::scaled(at.load(y), at.load(g)); });
+    const auto dot = group.sum([&](auto at) REEL_LAMBDA { return formula::absorbing_product(at.load(y), at.load(g)); });
     write([&](auto at) REEL_LAMBDA { return formula::softmax_grad(at.load(g), at.load(y), at.of(dot)); });
   } else {
     const auto total = group.sum([&](auto at) REEL_LAMBDA { return at.load(g); });

@@ -91,7 +91,7 @@ REEL_KERNEL void sum_slots(const BatchNormCall __grid_constant__ call, const Dea
           REEL_EACH_OF (c, kSize) {
             const V centred = standardize[c](x.at[c]), term = kBackward ? grad.at[c] : centred;
             plain[c] = plain[c] + term;
-            product[c] = fma(term, centred, product[c]);
+            product[c] = product[c] + formula::scaled(term, centred);
           }
         });
     REEL_EACH_OF (c, kSize) sums[c] = sums[c] + ChannelSums{plain[c].value, product[c].value};

@@ -172,7 +172,8 @@ struct Query {
 
   REEL_DEVICE Query(const Head<T>& head, int64_t query, int64_t key) : scale(head.call.scale) {
     const AttentionCall& call = head.call;
-    seen = query < call.queries ? (call.causal ? smaller(call.keys, query + 1) : call.keys) - key : 0;
+    seen =
+        query < call.queries ? (call.causal ? smaller(call.keys, call.query_offset + query + 1) : call.keys) - key : 0;
     mask = call.mask.data && seen > 0 ? head_row<bool>(call, call.mask, head.number, query) + key : nullptr;
     bias = call.bias.data && seen > 0 ? head_row<T>(call, call.bias, head.number, query) + key : nullptr;
     REEL_EACH (j) factors[j] = 1;
@@ -199,7 +200,7 @@ REEL_DEVICE V along_row(V value, Combine combine) {
 }
 
 REEL_DEVICE int64_t keys_seen_from(const AttentionCall& call, int64_t first_query) {
-  return call.causal ? smaller(call.keys, first_query + kSide) : call.keys;
+  return call.causal ? smaller(call.keys, call.query_offset + first_query + kSide) : call.keys;
 }
 
 template <class T>
@@ -301,7 +302,8 @@ __global__ __launch_bounds__(kBlock, kBlocksPerProcessor<T>) void attend_backwar
   if (block < strips) {
     const int64_t key = block * kSide;
     Patch<T> value_sum = sum;
-    for (int64_t query = call.causal ? key : 0; query < call.queries; query += kSide) {
+    for (int64_t query = call.causal && key > call.query_offset ? key - call.query_offset : 0; query < call.queries;
+         query += kSide) {
       const Differentiated<T, true> tile(head, dots, query, key);
       sum.add_product(tile.grads, head.by_query(call.q, query, call.depth));
       value_sum.add_product(tile.weights, head.by_query(call.grad, query, call.value_depth));

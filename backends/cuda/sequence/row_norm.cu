@@ -50,7 +50,7 @@ REEL_KERNEL void input_gradient(const Teams teams, const RowNormCall call) {
   T* out = static_cast<T*>(call.out);
   const auto standardize = standardizer_of<T>(call, team.position);
   const auto term = [&](int64_t, V value, V upstream, V gain) {
-    return TwoSums<V>{upstream * gain, upstream * gain * standardize(value)};
+    return TwoSums<V>{upstream * gain, formula::scaled(upstream * gain, standardize(value))};
   };
   const TwoSums<V> sums = team.fold(TwoSums<V>{0, 0}, Plus{}, term, x, grad, weight);
   const V g_mean = call.centred ? sums.first / call.length : V(0), product_mean = sums.second / call.length;
@@ -76,7 +76,7 @@ REEL_KERNEL void affine_gradient(const RowNormCall call, int64_t piece_count, T*
     const auto grad = Columns::load(static_cast<const T*>(call.grad) + row * call.length + column);
     const auto standardize = standardizer_of<T>(call, row);
     REEL_EACH_OF (i, kSize) {
-      of_weight.at[i] = std::fma(grad.at[i], standardize(x.at[i]).value, of_weight.at[i]);
+      of_weight.at[i] += formula::scaled<Scalar<T>>(grad.at[i], standardize(x.at[i])).value;
       of_bias.at[i] += grad.at[i];
     }
   }

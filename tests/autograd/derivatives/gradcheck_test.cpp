@@ -72,7 +72,7 @@ TEST_CASE("gradcheck blames no op for values that left the tape") {
   CHECK(says(gradcheck([](T a) { return a * a.detach(); }, {x}), Verdict::fail, "input 1 of mul (#1 on the tape)"));
   CHECK(says(gradcheck([](T a) { return a / a.norm().item(); }, {x}), Verdict::fail, "has left the tape"));
   CHECK(says(gradcheck([](T a) { return exp(a).detach(); }, {x}), Verdict::fail, "no single op"));
-  CHECK(says(gradcheck([](T a) { return where(a > 1.5, sqrt(a - 1.5), a); }, {x}), Verdict::fail, "where()", "sqrt"));
+  CHECK(gradcheck([](T a) { return where(a > 1.5, sqrt(a - 1.5), a); }, {x}));
 }
 
 struct Counting : nn::Module {

@@ -66,6 +66,8 @@ const bool added_functions = add_rows({
     unary(
         "erf", [](In x) { return erf(x[0]); }, std::erf, -4, 4),
     unary(
+        "erfc", [](In x) { return erfc(x[0]); }, std::erfc, -4, 4),
+    unary(
         "pow 3", [](In x) { return pow(x[0], 3); }, [](double x) { return x * x * x; }),
     unary(
         "pow 5", [](In x) { return pow(x[0], 5); }, [](double x) { return std::pow(x, 5); }),

@@ -70,6 +70,17 @@ void sum_confusion_matrices(const World& world) {
   require(world.sum(tensor(true)).item<int>() == world.size(), "booleans are counted");
 }
 
+void leave_no_rank_a_single_sample(const World& world) {
+  for (int64_t samples = 10; samples < 16; ++samples) {
+    const Tensor seen = zeros({});
+    world.for_each_batch({zeros({samples}), zeros({samples})}, {.size = 8}, [&](const data::Dataset& share) {
+      require(share.size() != 1, "a share that batch norm can take");
+      seen += share.size();
+    });
+    require(world.sum(seen).item<int64_t>() == samples, "each sample once");
+  }
+}
+
 void average_what_only_some_ranks_use(const World& world) {
   const Tensor some = ones({2}, {.requires_grad = true}), none = ones({2}, {.requires_grad = true});
   if (world.rank() == 1) (some * 6).sum().backward();
@@ -88,6 +99,7 @@ int main(int /*argc*/, char** argv) {
       differ_in_random_numbers_only_within_a_pass(world);
       for (const int64_t samples : {16, 19, 17}) match_one_process(world, samples);
       sum_confusion_matrices(world);
+      leave_no_rank_a_single_sample(world);
       average_what_only_some_ranks_use(world);
     } else if (scenario == "shapes") {
       (void)world.sum(zeros({world.rank() + 1}));

@@ -51,12 +51,29 @@ TEST_CASE("a write through an xtensor view never gives a wrong gradient") {
     CHECK(equal(x.grad(), {2, 4, 6}));
   }
   CHECK(x.array().storage().version == version + 2);
-  CHECK_FALSE(x.array().storage().borrowed);
+  CHECK_FALSE(x.array().storage().may_change_unseen());
   CHECK(equal(x, {10, 2, 3}));
 
   mutable_xtensor_view<double>(x.slice(0, 0, 3, 2)) = xt::xarray<double>{7, 8};
   CHECK(equal(x, {7, 2, 8}));
   CHECK_ERROR(mutable_xtensor_view<double>(x.expand({2, 3})), "expanded");
+}
+
+TEST_CASE("an op saves a copy while any mutable view lives") {
+  const Tensor a = ones({2}), x = ones({2}, {.requires_grad = true});
+  auto first = std::make_optional(mutable_xtensor_view<float>(a));
+  auto second = mutable_xtensor_view<float>(a);
+  first.reset();
+  const Tensor y = (x * a).sum();
+  second(0) = 100;
+  y.backward();
+  CHECK(equal(x.grad(), {1, 1}));
+}
+
+TEST_CASE("from_xtensor does not wrap large unsigned values") {
+  const xt::xarray<uint64_t> values{1, uint64_t{1} << 63};
+  CHECK_ERROR(from_xtensor(values), "too large for i64");
+  CHECK(equal(from_xtensor(values, {DType::f64}), {1., 0x1p63}));
 }
 
 TEST_CASE("from_blob shares the user's memory, which the tape copies and no op takes over") {

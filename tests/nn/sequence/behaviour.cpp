@@ -242,7 +242,8 @@ TEST_CASE("a hidden key does not count, whatever it holds") {
   const Tensor q = randn({2, 5, 4}, here(DType::f64, true)), clean = randn({2, 70, 4}, here(DType::f64));
   const Tensor real = arange(70, here()) < 5, bias = where(real, 0., -kInf);
   const Tensor spoilt = where(real.unsqueeze(1), clean, make({kNan, kInf, -kInf, kNan}));
-  for (const nn::AttentionOptions& options : {nn::AttentionOptions{.mask = real}, {.causal = true}, {.bias = bias}}) {
+  for (const nn::AttentionOptions& options :
+       {nn::AttentionOptions{.mask = real}, {.causal = true, .query_offset = 0}, {.bias = bias}}) {
     for (const bool create_graph : {false, true}) {
       const auto outcome = [&](const Tensor& values) {
         const Tensor kv = values.clone().set_requires_grad(), y = nn::scaled_dot_product_attention(q, kv, kv, options);
@@ -253,6 +254,35 @@ TEST_CASE("a hidden key does not count, whatever it holds") {
     }
   }
   CHECK(all(~isfinite(nn::scaled_dot_product_attention(q, clean, spoilt, {.mask = ~real}))).item<bool>());
+}
+
+TEST_CASE("NaN in a hidden key does not reach the gradients of the projections") {
+  for (const Layout layout : {Layout::batch_first, Layout::time_first}) {
+    const auto attention = placed(nn::MultiheadAttention(4, 2, layout));
+    const auto laid = [&](const Tensor& x) { return layout == Layout::batch_first ? x : x.transpose(0, 1); };
+    const Tensor clean = noise({2, 3, 4}), keep = make({{true, true, false}, {true, true, false}});
+    const Tensor padded = where(keep.unsqueeze(-1), clean, kNan), query = laid(noise({2, 2, 4}));
+    const auto gradients = [&](const Tensor& memory, const nn::MultiheadMasks& masks, bool self) {
+      const Tensor keys = laid(memory), out = laid(attention(self ? keys : query, keys, keys, masks));
+      return grad(out.slice(1, 0, 2).sum(), attention.parameters())[0];
+    };
+    for (const nn::MultiheadMasks& masks : {nn::MultiheadMasks{.key_mask = keep},
+                                            {.mask = keep},
+                                            {.causal = true, .query_offset = 0},
+                                            {.bias = where(keep, 0., -kInf)}}) {
+      CHECK(close(gradients(padded, masks, false), gradients(clean, masks, false), 1e-5, 1e-6));
+    }
+    CHECK(close(gradients(padded, {.key_mask = keep}, true), gradients(clean, {.key_mask = keep}, true), 1e-5, 1e-6));
+  }
+}
+
+TEST_CASE("a cached decoder gives the rows of the whole causal attention, and must say where it stands") {
+  const auto attention = placed(nn::MultiheadAttention(4, 2, Layout::batch_first));
+  const Tensor x = noise({2, 5, 4}), last = x.slice(1, 3, 5);
+  CHECK(close(attention(last, x, x, {.causal = true, .query_offset = 3}),
+              attention(x, x, x, {.causal = true}).slice(1, 3, 5), 1e-5, 1e-6));
+  CHECK_ERROR(attention(last, x, x, {.causal = true}), "query_offset");
+  CHECK_ERROR(attention(last, x, x, {.query_offset = 3}), "needs causal");
 }
 
 TEST_CASE("rows whose squares overflow are normalised all the same") {

@@ -71,9 +71,11 @@ TEST_CASE("Embedding and pad_sequence agree with PyTorch") {
 }
 
 TEST_CASE("attention agrees with PyTorch") {
+  static const auto offset = [](const Case& c) { return c.flag("causal") ? std::optional<int64_t>(0) : std::nullopt; };
   for_each("attention", [](const Case& c) {
-    c.expect(nn::scaled_dot_product_attention(c["q"], c["k"], c["v"],
-                                              {c["mask"], c.flag("causal"), number_if_given(c, "scale"), c["bias"]}));
+    c.expect(nn::scaled_dot_product_attention(
+        c["q"], c["k"], c["v"],
+        {c["mask"], c.flag("causal"), number_if_given(c, "scale"), c["bias"], 0, {}, offset(c)}));
   });
   for_each("MultiheadAttention", [](const Case& c) {
     nn::MultiheadAttention layer(
@@ -81,7 +83,7 @@ TEST_CASE("attention agrees with PyTorch") {
         {.bias = c.flag("has_bias"), .kdim = integer_if_given(c, "kdim"), .vdim = integer_if_given(c, "vdim")});
     c.load(layer);
     const Tensor query = c["query"], key = c["key"].defined() ? c["key"] : query;
-    const nn::MultiheadMasks masks{c["mask"], c.flag("causal"), c["key_mask"], c["bias"]};
+    const nn::MultiheadMasks masks{c["mask"], c.flag("causal"), c["key_mask"], c["bias"], offset(c)};
     c.expect(layer,
              {layer(query, key, c["value"].defined() ? c["value"] : key, masks), layer.weights(query, key, masks)});
   });

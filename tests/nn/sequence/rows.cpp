@@ -25,6 +25,9 @@ Tensor dropped_alike(const std::function<Tensor()>& call) {
 struct AttentionCase {
   bool causal = false;
   double dropout = 0;
+  bool from_cache = false;  ///< Whether half of the keys come before the first query.
+
+  int64_t offset(In x) const { return from_cache ? x[1].size(-2) / 2 : 0; }
 
   /// Inputs 3 and 4, if there are any, are the mask and the bias.
   nn::AttentionOptions options(In x) const {
@@ -32,14 +35,15 @@ struct AttentionCase {
             .causal = causal,
             .bias = x.size() > 4 ? x[4] : Tensor(),
             .dropout = dropout,
-            .training = true};
+            .training = true,
+            .query_offset = causal ? std::optional(offset(x)) : std::nullopt};
   }
 
   Tensor reference(In x) const {
     Tensor powers = exp(matmul(x[0], x[1].transpose(-1, -2)) / std::sqrt(std::max<int64_t>(x[0].size(-1), 1)));
     if (x.size() > 3) powers = powers * x[3];
     if (x.size() > 4) powers = powers * exp(x[4]);
-    if (causal) powers = tril(powers);
+    if (causal) powers = tril(powers, offset(x));
     Tensor weights = powers / maximum(powers.sum(-1, true), 1e-300);
     if (dropout > 0) {
       const int64_t keys = weights.size(-1);
@@ -157,6 +161,7 @@ std::vector<Row> attention_rows() {
                  {3, 35}),
       causal.row("causal, more queries", [](int64_t n) { return Inputs{{{2, 37, 2}}, {{2, n, 2}}, {{2, n, 3}}}; },
                  {3, 35}),
+      AttentionCase{.causal = true, .from_cache = true}.row("causal from a cache", masked, {1, 3, 17, 259}),
       dropping.row("causal with dropout", masked, {1, 3, 17}),
       AttentionCase{.dropout = 0.5}.row("dropout", masked, {3, 259}),
   };

@@ -108,7 +108,7 @@ class Normaliser {
       if (lanes < V::kWidth) centred = select(V::first_lanes(lanes), centred, 0);
       const V term = kBackward ? V::load(grad + at, lanes) : centred;
       plain = plain + term;
-      product = fma(term, centred, product);
+      product = kBackward ? product + formula::scaled(term, centred) : fma(term, centred, product);
     };
     for_pieces(
         lines,

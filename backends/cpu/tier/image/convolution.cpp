@@ -405,6 +405,7 @@ Status convolve(const ConvolutionCall& call) {
 }
 
 Status convolve_transposed(const ConvolutionCall& call) {
+  if (!has_workspace()) return Status::out_of_memory;
   return with_float(call.dtype, [&]<class T>(T) { return write_transposed<T>(call); });
 }
 

@@ -10,6 +10,13 @@ namespace {
 
 using formula::Reach;
 
+REEL_INLINE int64_t most_taps(const Windows& w) {
+  const auto along = [](const Slide& s) {
+    return smaller(s.input, s.size > 0 ? s.size : ceil_div(s.input, s.output) + 1);
+  };
+  return along(w.rows) * along(w.columns);
+}
+
 /// What is looked up along one axis, since working it out takes divisions.
 template <class T>
 struct PoolAxis {
@@ -30,13 +37,17 @@ struct PoolAxis {
   }
 };
 
-template <class T, Pooling kRule, bool kAdjoint>
+/// An average of more taps than this needs kCompensated.
+constexpr int64_t kLongestPlainSum = 64;
+
+template <class T, Pooling kRule, bool kAdjoint, bool kCompensated = false>
 struct Pooler {
   using V = Vec<T>;
   PoolAxis<T> rows, columns;
   int64_t channels, extent;
   const T* source;
   T *result, *choice;
+  T shrink;  ///< 1 over a power of two that no window has more taps than.
 
   /// `kVectors` vectors of channels, the last with `lanes`. `from` and `to` are their offsets in the source's first
   /// pixel and in the result.
@@ -51,7 +62,8 @@ struct Pooler {
     V row_tap = static_cast<T>(down.offset * extent + across.offset);
     each([&](int v, int64_t c) REEL_LAMBDA {
       values[v] = kRule == Pooling::max ? -__builtin_inf() : 0;
-      choices[v] = kRule == Pooling::chosen && !kAdjoint ? V::load(choice + to + c, lanes) : row_tap;
+      choices[v] =
+          kRule == Pooling::chosen && !kAdjoint ? V::load(choice + to + c, lanes) : (kCompensated ? V(0) : row_tap);
     });
     const V tap_step = static_cast<T>(columns.offset_step), row_tap_step = static_cast<T>(rows.offset_step * extent);
     from += (down.first * columns.read + across.first) * channels;
@@ -71,13 +83,17 @@ struct Pooler {
           } else if constexpr (kAdjoint) {
             values[v] = fma(value, rows.factors[down.first + i] * columns.factors[across.first + j], values[v]);
           } else {
-            values[v] = values[v] + value;
+            // Kahan's summation, of terms that are shrunk so that it cannot overflow. `choices` holds what was lost.
+            const V term = fma(value, shrink, choices[v]), total = values[v] + term;
+            if constexpr (kCompensated) choices[v] = select(isnan(total * 0), 0, term - (total - values[v]));
+            values[v] = kCompensated ? total : fma(value, shrink, values[v]);
           }
         });
       }
     }
     each([&](int v, int64_t c) REEL_LAMBDA {
-      (kRule == Pooling::average && !kAdjoint ? values[v] / divisor : values[v]).store(result + to + c, lanes);
+      (kRule == Pooling::average && !kAdjoint ? values[v] / (divisor * shrink) : values[v])
+          .store(result + to + c, lanes);
       if constexpr (kRule == Pooling::max) choices[v].store(choice + to + c, lanes);
     });
   }
@@ -121,7 +137,8 @@ struct Pooler {
                 w.columns.extent(),
                 static_cast<const T*>(kAdjoint ? call.y : call.x),
                 static_cast<T*>(kAdjoint ? call.x : call.y),
-                static_cast<T*>(call.choice)};
+                static_cast<T*>(call.choice),
+                T{1} / static_cast<T>(uint64_t{2} << (63 - __builtin_clzll(most_taps(w))))};
     const bool has_memory = cut_scratch([&](Arena& arena) {
       self.rows.reaches = arena.take<Reach>(self.rows.written);
       self.columns.reaches = arena.take<Reach>(self.columns.written);
@@ -144,7 +161,10 @@ struct Pooler {
 
 Status pool(const PoolCall& call) {
   return with_float(call.dtype, [&]<class T>(T) {
-    if (call.rule == Pooling::average) return Pooler<T, Pooling::average, false>::run(call);
+    if (call.rule == Pooling::average) {
+      return most_taps(call.windows) > kLongestPlainSum ? Pooler<T, Pooling::average, false, true>::run(call)
+                                                        : Pooler<T, Pooling::average, false>::run(call);
+    }
     return call.rule == Pooling::max ? Pooler<T, Pooling::max, false>::run(call)
                                      : Pooler<T, Pooling::chosen, false>::run(call);
   });

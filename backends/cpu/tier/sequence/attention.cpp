@@ -37,7 +37,7 @@ class ScoreTile {
         query_(band * tiling.rows),
         rows_(smaller(tiling.rows, call.queries - query_)),
         key_(first_key),
-        end_(call.causal ? smaller(call.keys, query_ + rows_) : call.keys),
+        end_(call.causal ? smaller(call.keys, call.query_offset + query_ + rows_) : call.keys),
         keys_(smaller(kTileKeys, end_ - key_)),
         stride_(tiling.stride),
         scores_(room),
@@ -132,7 +132,9 @@ class ScoreTile {
   Operand<T> weights() const { return {scores_, stride_, 1}; }
   Operand<T> score_grads() const { return {score_grads_, stride_, 1}; }
   /// How many of the tile's keys are not in the future of row `r`. It may be negative.
-  int64_t visible(int64_t r) const { return call_.causal ? smaller(keys_, query_ + r + 1 - key_) : keys_; }
+  int64_t visible(int64_t r) const {
+    return call_.causal ? smaller(keys_, call_.query_offset + query_ + r + 1 - key_) : keys_;
+  }
 
   /// A product over the tile's keys. A hidden one has the factor 0, and must not count even if it holds NaN.
   void mix_keys(const Product<T>& p) const {
@@ -234,7 +236,7 @@ Status for_heads(const AttentionCall& call, const ScoreTiling& tiling, int64_t p
   const int64_t tasks = call.batches * call.heads * pieces, room_size = 2 * tiling.rows * tiling.stride;
   const int parts = parts_for(work, tasks);
   T* rooms = static_cast<T*>(scratch(parts * room_size * int64_t{sizeof(T)}));
-  if (!rooms) return Status::out_of_memory;
+  if (!rooms || !has_workspace()) return Status::out_of_memory;
   parallel_for(tasks, parts, [&](int64_t begin, int64_t end, int part) {
     for (int64_t i = begin; i < end; ++i) task(i / pieces, zigzag(i % pieces, pieces), rooms + part * room_size);
   });
@@ -262,7 +264,8 @@ Status attend_backward(const AttentionCall& call) {
   const bool shares_heads = strips > 1 && 2 * call.batches * call.heads <= parts_for(work);
   const auto run_strip = [&](int64_t head, int64_t strip, T* room) {
     const int64_t first = strip * kTileKeys, end = smaller(first + kTileKeys, call.keys);
-    for (int64_t unseen = call.causal ? (first > call.queries ? first : call.queries) : end; unseen < end; ++unseen) {
+    const int64_t seen = call.causal ? call.query_offset + call.queries : end;
+    for (int64_t unseen = first > seen ? first : seen; unseen < end; ++unseen) {
       __builtin_memset(head_row<T>(call, call.k_grad, head, unseen), 0, call.depth * sizeof(T));
       __builtin_memset(head_row<T>(call, call.v_grad, head, unseen), 0, call.value_depth * sizeof(T));
     }

@@ -147,6 +147,7 @@ class Recurrence {
 };
 
 Status run_recurrence(const RecurrenceCall& call, bool backward) {
+  if (!has_workspace()) return Status::out_of_memory;
   return with_float(call.dtype, [&]<class T>(T) { return Recurrence<T>(call, backward).run(); });
 }
 

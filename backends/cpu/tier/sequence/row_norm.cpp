@@ -85,14 +85,14 @@ void normalise_backward(const RowNormCall& call, const Group& group, T* weight_s
   if (weight_sums) {
     group.each([&](auto at) REEL_LAMBDA {
       const V upstream = at.load(grad);
-      at.store(weight_sums, fma(upstream, normal(at), at.load(weight_sums)));
+      at.store(weight_sums, formula::scaled(upstream, normal(at)) + at.load(weight_sums));
       at.store(bias_sums, upstream + at.load(bias_sums));
     });
   }
   if (!call.out) return;
   const V length = static_cast<double>(call.length);
   const V g_mean = call.centred ? group.sum(g) / length : V(0);
-  const V product_mean = group.sum([&](auto at) REEL_LAMBDA { return g(at) * normal(at); }) / length;
+  const V product_mean = group.sum([&](auto at) REEL_LAMBDA { return formula::scaled(g(at), normal(at)); }) / length;
   const T* addend = call.accumulate ? group.read(static_cast<const T*>(call.out), buffer) : nullptr;
   T* out = group.write(static_cast<T*>(call.out), buffer);
   group.each([&](auto at) REEL_LAMBDA {

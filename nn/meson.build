@@ -1,6 +1,8 @@
 sources += files(
   'activations.cpp',
   'class_losses.cpp',
+  'data/csv.cpp',
+  'data/csv_layout.cpp',
   'data/dataset.cpp',
   'data/mnist.cpp',
   'elementwise_losses.cpp',

@@ -85,6 +85,11 @@ int run(const Options& options) {
     trainer.save(out.checkpoint());  // A folder that cannot be written to fails now, not after an epoch.
   }
 
+  if (problem.missing_values > 0) {
+    std::cout << "filled " << problem.missing_values
+              << (problem.missing_values == 1 ? " missing value" : " missing values")
+              << " with the training rows' means\n";
+  }
   std::cout << std::fixed << problem.train.size() << " training and " << problem.test.size() << " test "
             << problem.description << ", in " << problem.classes() << " classes\n"
             << trainer.model() << '\n'

@@ -1,21 +1,33 @@
 #pragma once
 
+#include <cmath>
 #include <reel/reel.hpp>
 
 #include "options.hpp"
 #include "problem.hpp"
 
-/// Gives each column of `rows` mean 0 and deviation 1. As a layer, it takes its statistics into the checkpoint.
+/// Fills missing values with their column's mean in `rows`, and gives each column mean 0 and deviation 1. As a layer,
+/// it takes its statistics into the checkpoint.
 class Standardise : public reel::nn::Module {
  public:
   explicit Standardise(const reel::Tensor& rows)
-      : mean_(buffer("mean", rows.mean(0))),
+      : mean_(buffer("mean", filled(rows).mean(0))),
         // A constant column's deviation is 0, or only rounding.
-        deviation_(buffer("deviation", reel::where(rows.max(0) > rows.min(0), rows.stddev(0), 1))) {}
+        deviation_(buffer("deviation", reel::where(fill(rows, -HUGE_VAL).max(0) > fill(rows, HUGE_VAL).min(0),
+                                                   filled(rows).stddev(0), 1))) {}
 
-  reel::Tensor forward(const reel::Tensor& x) const { return ((x - mean_) / deviation_).to(reel::DType::f32); }
+  reel::Tensor forward(const reel::Tensor& x) const { return fill((x - mean_) / deviation_, 0).to(reel::DType::f32); }
 
  private:
+  static reel::Tensor fill(const reel::Tensor& x, double value) { return reel::where(reel::isnan(x), value, x); }
+
+  /// A column with no value at all becomes 0.
+  static reel::Tensor filled(const reel::Tensor& rows) {
+    const reel::Tensor missing = reel::isnan(rows);
+    const reel::Tensor present = rows.size(0) - missing.to(rows.dtype()).sum(0);
+    return reel::where(missing, fill(fill(rows, 0).sum(0) / present, 0), rows);
+  }
+
   reel::Tensor mean_, deviation_;
 };
 

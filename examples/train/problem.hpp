@@ -6,6 +6,8 @@
 #include <bit>
 #include <reel/reel.hpp>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "options.hpp"
@@ -15,6 +17,7 @@ struct Problem {
   reel::data::Dataset test;
   std::vector<std::string> class_names;
   std::string description;
+  int64_t missing_values = 0;  ///< Cells of a table, which stay NaN until the model fills them.
 
   int64_t classes() const { return std::ssize(class_names); }
 };
@@ -47,6 +50,39 @@ inline reel::data::Splits split_by_class(const reel::data::Dataset& all, int64_t
   return {take(train), take(test)};
 }
 
+/// Reads a table. Where a message names one of read_csv's options, it names this program's flag instead.
+inline reel::data::Table read_table(const std::string& path, const reel::data::CsvOptions& format) {
+  constexpr std::pair<std::string_view, std::string_view> kFlags[] = {{"read_csv: ", ""},
+                                                                      {"`ignore`", "--ignore"},
+                                                                      {"`header`", "--header or --no-header"},
+                                                                      {"`delimiter`", "--delimiter"},
+                                                                      {"`decimal`", "--decimal"},
+                                                                      {"`skip_lines`", "--skip-lines"}};
+  try {
+    return reel::data::read_csv(path, format);
+  } catch (const reel::Error& error) {
+    std::string message = error.what();
+    for (const auto& [option, flag] : kFlags) {
+      for (std::size_t at = 0; (at = message.find(option, at)) != std::string::npos;)
+        message.replace(at, option.size(), flag);
+    }
+    throw reel::Error(message);
+  }
+}
+
+/// A missing category is NaN in each of its features, which are named `column=category`, but counts once.
+inline int64_t count_missing(const reel::data::Table& table) {
+  const auto counts = reel::isnan(table.x).to(reel::DType::i64).sum(0).to_vector<int64_t>();
+  int64_t total = 0;
+  std::string previous;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    const std::string column = table.feature_names[i].substr(0, table.feature_names[i].find('=') + 1);
+    if (column.empty() || column != previous || counts[i] != counts[i - 1]) total += counts[i];
+    previous = column;
+  }
+  return total;
+}
+
 inline Problem load_table(const Options& options) {
   constexpr int64_t kMostClasses = 1000;
   // f64, since f32 would blur a column such as a timestamp before it is standardised.
@@ -55,10 +91,11 @@ inline Problem load_table(const Options& options) {
                                 .ignore = options.ignore,
                                 .dtype = reel::DType::f64,
                                 .header = options.header,
-                                .skip_lines = options.skip_lines};
+                                .skip_lines = options.skip_lines,
+                                .missing = reel::data::Missing::nan};
   if (!options.delimiter.empty()) format.delimiter = options.delimiter[0];
   if (!options.decimal.empty()) format.decimal = options.decimal[0];
-  const reel::data::Table table = reel::data::read_csv(options.data, format);
+  const reel::data::Table table = read_table(options.data, format);
 
   const int64_t classes = std::ssize(table.class_names);
   if (classes < 2 || classes > kMostClasses) {
@@ -68,7 +105,8 @@ inline Problem load_table(const Options& options) {
   if (table.x.size(1) == 0) throw reel::Error("there is no column to learn from besides '" + table.label_name + "'");
   const auto [train, test] = split_by_class({table.x, table.y}, classes);
   return {train, test, table.class_names,
-          "rows of " + std::to_string(table.x.size(1)) + " features, labelled by '" + table.label_name + "'"};
+          "rows of " + std::to_string(table.x.size(1)) + " features, labelled by '" + table.label_name + "'",
+          count_missing(table)};
 }
 
 inline Problem load_problem(const Options& options) {

@@ -17,6 +17,7 @@
 #include "../../autograd/ops/reductions.hpp"
 #include "../../autograd/ops/shape.hpp"
 #include "../../nn/activations.hpp"
+#include "../../nn/data/csv.hpp"
 #include "../../nn/data/mnist.hpp"
 #include "../../nn/image/layers.hpp"
 #include "../../nn/io/io.hpp"

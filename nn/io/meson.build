@@ -1,9 +1,5 @@
 sources += files(
   'buffers.cpp',
   'checkpoint.cpp',
-  'csv/layout.cpp',
-  'csv/numbers.cpp',
-  'csv/read.cpp',
-  'csv/rows.cpp',
   'weights.cpp',
 )

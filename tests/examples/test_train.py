@@ -191,6 +191,32 @@ class Tables(TrainCase):
         self.train("--data", "export.csv", "--label", "KIND", "--epochs", 2)
         self.assertEqual(self.results("out"), self.results("clean"))
 
+    def test_missing_values_are_filled_from_the_training_rows(self):
+        sexes = ["male", "female", "NA", "female"]
+        rows = [f'"{row + 1}",{2**row if row % 5 else "NA"},{sexes[row % 4]},NA,{row % 2}' for row in range(20)]
+        (self.folder / "gaps.csv").write_text("\n".join(['"",x,sex,empty,y', *rows]))
+        output = self.train("--data", "gaps.csv", "--epochs", 1)
+        self.assertIn("filled 29 missing values", output)
+        self.assertIn("rows of 4 features", output)
+        x, female, male, empty = read_doubles(self.folder / "out" / CHECKPOINT, "model.0.mean")
+        # The sum of n different powers of two has n bits. The whole file has 16.
+        self.assertTrue(any(abs(x * n - round(x * n)) < 1e-6 and round(x * n).bit_count() == n for n in range(12, 16)))
+        self.assertAlmostEqual(female + male, 1)
+        self.assertEqual(empty, 0)
+        self.train("--data", "gaps.csv", "--epochs", 2, "--resume")
+        self.train("--data", "gaps.csv", "--epochs", 2, "--out", "whole")
+        self.assertEqual(self.results("out"), self.results("whole"))
+
+    def test_messages_name_the_flags(self):
+        for message, text in [
+            ("add it to --ignore", "a,y\n1,p\nA/5,q\n3,p\n"),
+            ("Set --header or --no-header, or for a title --skip-lines", "0,1\n5.1,0\n4.9,1\n"),
+            ("set --decimal", "a;y\n1.234;p\n"),
+            ("set --delimiter", "a:y\n1:p\n"),
+        ]:
+            (self.folder / "bad.csv").write_text(text)
+            self.assert_refused(message, "--data", "bad.csv")
+
     def test_columns_can_be_left_out(self):
         self.assertIn("rows of 2 features", self.train(*self.write_table(), "--ignore", "noise", "--epochs", 1))
 

@@ -53,6 +53,40 @@ TEST_CASE("a table as people save it gives the same result as a clean one") {
   check_flowers("a b Kind\n1.5 -2 rose\n30 0.25 iris\n1200 5 rose", {.delimiter = ' '});
 }
 
+TEST_CASE("the row names of pandas and R are no feature") {
+  for (const char* text : {
+           ",a,b,Kind\n0,1.5,-2,rose\n1,30,0.25,iris\n2,1200,5,rose\n",
+           ",Unnamed: 0,a,b,Kind\n0,0,1.5,-2,rose\n1,1,30,0.25,iris\n2,2,1200,5,rose\n",
+           "\"\";\"a\";\"b\";\"Kind\"\n\"1\";1,5;-2;\"rose\"\n\"2\";30;0,25;\"iris\"\n\"3\";1200;5;\"rose\"\n",
+           "\"a\" \"b\" \"Kind\"\n\"1\" 1.5 -2 \"rose\"\n\"2\" 30 0.25 \"iris\"\n\"3\" 1200 5 \"rose\"\n",
+       }) {
+    check_flowers(text);
+    check_flowers(text, {.label = "kind"});
+  }
+  check_flowers(",0,1,2\n0,1.5,-2,rose\n1,30,0.25,iris\n2,1200,5,rose\n", {}, {"0", "1"});
+}
+
+TEST_CASE("text becomes categories, and true and false 1 and 0") {
+  const data::Table table = parse_csv("deck,ok,age,y\n2nd,TRUE,18-25,True\n1st,false,18-25,False\n");
+  CHECK(table.feature_names == Names{"deck=1st", "deck=2nd", "ok", "age=18-25"});
+  CHECK(equal(table.x, {{0, 1, 1, 1}, {1, 0, 0, 1}}));
+  CHECK(table.class_names == Names{"False", "True"});
+  CHECK(equal(table.y, {1, 0}));
+  std::string names = "name,y\n";
+  for (int i = 0; i < 1000; ++i) names += "n" + std::to_string(i) + ",1\n";
+  CHECK(parse_csv(names).x.size(1) == 1000);
+  CHECK_ERROR(parse_csv(names + "more,1\n"), "line 1002, column 1: the limit is 1000 categories");
+}
+
+TEST_CASE("missing values are NaN on request") {
+  const CsvOptions options{.missing = data::Missing::nan};
+  const Tensor x = parse_csv("a,sex,y\nNA,m,p\n2,,q\n3,f,p\n", options).x;
+  CHECK(equal(where(isnan(x), -1, x), {{-1, 0, 1}, {2, -1, -1}, {3, 1, 0}}));
+  CHECK(isnan(parse_csv("a,y\n1,2\n3,\n", options).y[1]).item<bool>());
+  CHECK_ERROR(parse_csv(kTable + "1,2,NA\n", options), "line 5, column 3: the class is missing");
+  CHECK_ERROR(parse_csv("y,a,b\np,1,2\nq,3\n", options), "line 3, column 3: the row ends");
+}
+
 TEST_CASE("a table without a header keeps its first row") {
   check_flowers(kRows, {}, {"1", "2"});
   check_flowers("Flowers\n" + kRows, {.label = "3"}, {"1", "2"});
@@ -80,8 +114,7 @@ TEST_CASE("labels are numbers or classes") {
   CHECK(classes.class_names == Names{"9", "10"});
   CHECK(equal(classes.y, {1, 0, 1}));
   CHECK(parse_csv("x,y\n1,a\n2,7\n3,A\n", {.labels = Labels::classes}).class_names == Names{"7", "A", "a"});
-  CHECK_ERROR(parse_csv("x,y\n1,2\n2,high\n"),
-              "line 3, column 2: 'high' is not a finite number. If the labels are classes");
+  CHECK_ERROR(parse_csv("x,y\n1,2\n2,high\n"), "line 3, column 2: 'high' is not a plain, finite number");
   CHECK_ERROR(parse_csv(kTable, {.labels = Labels::numbers}), "line 2, column 3");
 }
 
@@ -102,15 +135,15 @@ TEST_CASE("a table's numbers are the nearest doubles") {
 TEST_CASE("what is missing, damaged or ambiguous in a table is an error with its place") {
   const std::pair<std::string, const char*> cases[] = {
       {kTable + "1,,iris\n", "line 5, column 2: the value is missing"},
-      {kTable + "1\n", "line 5, column 2: the value is missing"},
-      {kTable + "\r\n1,2\n", "line 6, column 3: the label is missing"},
-      {kTable + "1,2,N/A\n", "line 5, column 3: the label is missing"},
+      {kTable + "1\n", "line 5, column 2: the row ends after 1"},
+      {kTable + "\r\n1,2\n", "line 6, column 3: the row ends after 2 of 3 cells"},
+      {kTable + "1,2,N/A\n", "line 5, column 3: the value is missing"},
       {kTable + "NaN,2,iris\n", "line 5, column 1: the value is missing: the cell holds 'NaN'"},
-      {kTable + "inf,2,iris\n", "'inf' is not a finite number"},
+      {kTable + "inf,2,iris\n", "'inf' is not a plain, finite number"},
       {kTable + "1e39,2,iris\n", "too large for f32"},
       {kTable + "1,2 cm,iris\n", "line 5, column 2: '2 cm' is not a plain"},
       {kTable + "0x10,2,iris\n", "'0x10' is not a plain"},
-      {kTable + "\"1,234.5\",2,iris\n", "no mark between thousands"},
+      {kTable + "\"1,234.5\",2,iris\n", "'1,234.5' is not a plain"},
       {kTable + "\"1,234\",2,iris\n", "'1,234' has a ',', but '1.5' on line 2"},
       {kTable + "1,2,iris,4\n", "line 5, column 4: '4' is outside"},
       {kTable + "1,2,\"iris\n", "line 5, column 3: this quote is never closed"},
@@ -119,15 +152,24 @@ TEST_CASE("what is missing, damaged or ambiguous in a table is an error with its
       {kTable + "1,2,Iris\n", "'Iris' and 'iris' on line 3 differ only"},
       {kTable + "1,2,iris.\n", "differ only"},
       {kTable + kTable, "line 5, column 1: 'a' is not"},
-      {"a,b,Kind\ncm,cm,-\n" + kRows, "line 1 is already the header"},
+      {"a,b,Kind\ncm,cm,-\n" + kRows, "Delete a row of units"},
       {"NA,NA,iris\n" + kRows, "line 1, column 1: the value is missing"},
-      {"x,2,iris\n" + kRows, "line 1, column 1: 'x' is not a number"},
-      {"x,y,iris\n" + kRows, "line 1, column 1: 'x' is not a number"},
-      {"1,2\n" + kRows, "line 1 has 2 cells, but most rows have 3"},
-      {"a,b\n1,5,2\n2,5,1\n", "line 1 has 2 cells, but most rows have 3"},
+      {"x,2,iris\n" + kRows, "line 1, column 1: this line could be a header"},
+      {"x,y,iris\n" + kRows, "line 1, column 1: this line could be a header"},
+      {"1,2\n" + kRows, "line 1, column 2: this line fills 2 of 3 columns"},
+      {"a,b\n1,5,2\n2,5,1\n", "line 1, column 2: this line fills 2 of 3 columns"},
       {"2019,2020,Kind\n" + kRows + kRows + kRows + kRows + kRows, "this line could be a header"},
-      {"0,1,2\n3,4,5\n", "pandas"},
-      {",b,Kind\n" + kRows, "line 2, column 1: the header has no name"},
+      {"0,1,2\n3,4,5\n", "could be a header"},
+      {"a,,Kind\n" + kRows, "line 2, column 2: '-2' is outside the table's named columns"},
+      {"a,y\n$5,p\n$6,q\n", "line 2, column 1: '$5' is not a plain"},
+      {"a,y\n5 kg,p\n6 kg,q\n", "line 2, column 1: '5 kg' is not a plain"},
+      {"a,y\n1,\u20AC5\n2,\u20AC6\n", "Labels::classes"},
+      {"a,y\nred,p\n7,q\nblue,p\n", "line 3, column 1: '7' is a number"},
+      {"a,y\nred,p\nRed,q\n", "differ only"},
+      {"a,y\n1,caf\xE9\n", "line 2, column 2: the text is not UTF-8"},
+      {"a;b;y\n1,5;2;p\n2,5;q\n3,5;2;p\n4,5;2;q\n", "split wrongly"},
+      {"1,2|3|4,5,p\n6,7|8|9,1,p\n", "give the rows one width"},
+      {"x,s,e\nx,y,p\nb,s,e\n", "could be a header"},
       {"a;b\n1.234;1\n12.500;0\n", "line 2, column 1: in '1.234', the '.' could mark decimals or thousands"},
       {"a\tb\n1,234\t1\n", "could mark decimals or thousands"},
       {"a,b,Kind\n", "no rows of data"},
@@ -145,7 +187,7 @@ TEST_CASE("what is missing, damaged or ambiguous in a table is an error with its
   CHECK_ERROR(parse_csv("k,K,k\n1,2,3\n", {.label = "k"}), "columns 1 and 3 are both called 'k'");
   CHECK_ERROR(parse_csv(kTable, {.label = "a", .ignore = {"a"}}), "also ignored");
   CHECK_ERROR(parse_csv(kTable, {.ignore = {"a", "b"}}), "no column of features");
-  CHECK_ERROR(parse_csv("a,b\n1,5,2\n2,5,1\n", {.header = true}), "line 1 has 2 cells");
+  CHECK_ERROR(parse_csv("a,b\n1,5,2\n2,5,1\n", {.header = true}), "this line fills 2 of 3");
   CHECK_ERROR(parse_csv(kTable, {.dtype = DType::i64}), "f32 or f64");
   CHECK_ERROR(parse_csv(std::string(1 << 20, ',') + "1", {.delimiter = ','}), "the limit is 1048576 columns");
 }
@@ -153,7 +195,7 @@ TEST_CASE("what is missing, damaged or ambiguous in a table is an error with its
 TEST_CASE("read_csv names the file, and refuses one above its limit unread") {
   const Folder folder;
   CHECK(data::read_csv(folder.write("good.csv", kTable)).label_name == "Kind");
-  CHECK_ERROR(data::read_csv(folder.write("bad.csv", kTable + "x")), "bad.csv': line 5, column 1");
+  CHECK_ERROR(data::read_csv(folder.write("bad.csv", kTable + "x")), "bad.csv': line 5, column 2");
   const std::string sparse = folder.write("huge.csv", kTable);
   std::filesystem::resize_file(sparse, (uint64_t{1} << 32) + 1);
   CHECK_ERROR(data::read_csv(sparse), "limit of 4 GiB");
@@ -161,7 +203,7 @@ TEST_CASE("read_csv names the file, and refuses one above its limit unread") {
 
 TEST_CASE("a header of numbers is not taken for data") {
   const std::string rows = "3,1,0\n5,2,1\n4,7,0\n";
-  CHECK_ERROR(parse_csv("2019,2020,2021\n3,1,0\n"), "such as years");
+  CHECK_ERROR(parse_csv("2019,2020,2021\n3,1,0\n"), "could be a header");
   CHECK_ERROR(parse_csv("400,450,520\n" + rows), "Set `header`");
   CHECK(parse_csv("400,450,520\n" + rows, {.header = true}).x.size(0) == 3);
   CHECK(parse_csv("1,2,3\n" + rows).x.size(0) == 4);

@@ -16,6 +16,11 @@ enum class Labels : uint8_t {
   numbers,
 };
 
+enum class Missing : uint8_t {
+  error,
+  nan,  ///< In all features of its column. A missing class is still an error.
+};
+
 struct CsvOptions {
   /// The column to predict: its name, in any letter case, or its number from 1. By default the last.
   std::string label = {};
@@ -31,20 +36,23 @@ struct CsvOptions {
   std::optional<char> decimal = {};
   /// Lines to pass over at the top.
   int64_t skip_lines = 0;
+
+  /// What an empty cell, `NA` and the like become.
+  Missing missing = Missing::error;
 };
 
 struct Table {
   Tensor x;  ///< (rows, features).
   Tensor y;  ///< (rows): i64 indices into `class_names`, or numbers if that is empty.
-  /// Without a header, each is its column's number.
+  /// A column's name, or its number without a header. A category's is `column=category`.
   std::vector<std::string> feature_names;
   std::string label_name;
   /// Sorted, so they do not depend on the order of the rows.
   std::vector<std::string> class_names;
 };
 
-/// Reads a UTF-8 table of up to 4 GiB, as spreadsheets and programs save it. A missing value, a cell that is no number
-/// and anything ambiguous are errors that give the line and column.
+/// Reads a UTF-8 table of up to 4 GiB, as spreadsheets and programs save it. A column of text becomes one feature
+/// per category. Anything ambiguous is an error that gives the line and column. docs/tables.md has the rules.
 Table read_csv(const std::string& path, const CsvOptions& options = {});
 /// The same for text in memory.
 Table parse_csv(std::string_view text, const CsvOptions& options = {});

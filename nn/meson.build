@@ -2,7 +2,6 @@ sources += files(
   'activations.cpp',
   'class_losses.cpp',
   'data/csv.cpp',
-  'data/csv_layout.cpp',
   'data/dataset.cpp',
   'data/mnist.cpp',
   'elementwise_losses.cpp',

@@ -102,7 +102,7 @@ TEST_CASE("a doubtful first row or class is never passed over") {
   CHECK_ERROR(parse_csv("2019,2020,kind\n1,2,a\n3,4,b\n5,6,a\n7,8,b\n"), "could be a header");
   CHECK_ERROR(parse_csv("<0.1,low\n1,high\n3,mid\n5,high\n"), "line 1");
   CHECK_ERROR(parse_csv("n/a,unknown,x\n1,2,a\n3,4,b\n"), "line 1");
-  CHECK_ERROR(parse_csv("x,y\n1,1.1\n2,1.10\n", {.labels = Labels::classes}), "are one number");
+  CHECK_ERROR(parse_csv("x,y\n1,1.1\n2,1.10\n", {.labels = Labels::classes}), "differ only");
 }
 
 TEST_CASE("labels are numbers or classes") {
@@ -138,7 +138,7 @@ TEST_CASE("what is missing, damaged or ambiguous in a table is an error with its
       {kTable + "1\n", "line 5, column 2: the row ends after 1"},
       {kTable + "\r\n1,2\n", "line 6, column 3: the row ends after 2 of 3 cells"},
       {kTable + "1,2,N/A\n", "line 5, column 3: the value is missing"},
-      {kTable + "NaN,2,iris\n", "line 5, column 1: the value is missing: the cell holds 'NaN'"},
+      {kTable + "NaN,2,iris\n", "line 5, column 1: the value is missing"},
       {kTable + "inf,2,iris\n", "'inf' is not a plain, finite number"},
       {kTable + "1e39,2,iris\n", "too large for f32"},
       {kTable + "1,2 cm,iris\n", "line 5, column 2: '2 cm' is not a plain"},
@@ -151,8 +151,9 @@ TEST_CASE("what is missing, damaged or ambiguous in a table is an error with its
       {kTable + "1,2,\"iris\n3,4,rose\"\n", "runs over several lines"},
       {kTable + "1,2,Iris\n", "'Iris' and 'iris' on line 3 differ only"},
       {kTable + "1,2,iris.\n", "differ only"},
-      {kTable + kTable, "line 5, column 1: 'a' is not"},
-      {"a,b,Kind\ncm,cm,-\n" + kRows, "Delete a row of units"},
+      {kTable + kTable, "line 1, column 1: this line could be a header"},
+      {"a,b,Kind\ncm,cm,-\n" + kRows, "line 2, column 1: 'cm' is not a plain"},
+      {"a,b,Kind\n,cm,\n" + kRows, "line 2, column 2: 'cm' is not a plain"},
       {"NA,NA,iris\n" + kRows, "line 1, column 1: the value is missing"},
       {"x,2,iris\n" + kRows, "line 1, column 1: this line could be a header"},
       {"x,y,iris\n" + kRows, "line 1, column 1: this line could be a header"},
@@ -164,10 +165,11 @@ TEST_CASE("what is missing, damaged or ambiguous in a table is an error with its
       {"a,y\n$5,p\n$6,q\n", "line 2, column 1: '$5' is not a plain"},
       {"a,y\n5 kg,p\n6 kg,q\n", "line 2, column 1: '5 kg' is not a plain"},
       {"a,y\n1,\u20AC5\n2,\u20AC6\n", "Labels::classes"},
-      {"a,y\nred,p\n7,q\nblue,p\n", "line 3, column 1: '7' is a number"},
+      {"a,y\nred,p\n7,q\nblue,p\n", "'red' is not a plain, finite number, as '7' on line 3 is"},
+      {"a,y\ntrue,p\nmaybe,q\n", "line 3, column 1: 'maybe' is not a plain"},
       {"a,y\nred,p\nRed,q\n", "differ only"},
       {"a,y\n1,caf\xE9\n", "line 2, column 2: the text is not UTF-8"},
-      {"a;b;y\n1,5;2;p\n2,5;q\n3,5;2;p\n4,5;2;q\n", "split wrongly"},
+      {"a;b;y\n1,5;2;p\n2,5;q\n3,5;2;p\n4,5;2;q\n", "line 1, column 1: this line fills 1 of 2"},
       {"1,2|3|4,5,p\n6,7|8|9,1,p\n", "give the rows one width"},
       {"x,s,e\nx,y,p\nb,s,e\n", "could be a header"},
       {"a;b\n1.234;1\n12.500;0\n", "line 2, column 1: in '1.234', the '.' could mark decimals or thousands"},
@@ -181,10 +183,11 @@ TEST_CASE("what is missing, damaged or ambiguous in a table is an error with its
 
   CHECK(close(parse_csv("a;b\n1,234;1\n", {.decimal = ','}).x, {{1.234}}));
   CHECK(close(parse_csv("a;b\n1,234;1\n0,125;1\n").x, {{1.234}, {0.125}}));
+  CHECK_ERROR(parse_csv(kTable + kTable, {.header = true}), "line 5, column 1: 'a' is not");
   CHECK_ERROR(parse_csv(kTable, {.decimal = ','}), "the option `decimal`");
   CHECK_ERROR(parse_csv(kTable, {.label = "sort"}), "no column 'sort'. Its 3 columns are 'a', 'b', 'Kind'");
   CHECK_ERROR(parse_csv(kRows, {.label = "rose"}), "it has no header");
-  CHECK_ERROR(parse_csv("k,K,k\n1,2,3\n", {.label = "k"}), "columns 1 and 3 are both called 'k'");
+  CHECK_ERROR(parse_csv("k,K,k\n1,2,3\n", {.label = "k"}), "several columns are called 'k'");
   CHECK_ERROR(parse_csv(kTable, {.label = "a", .ignore = {"a"}}), "also ignored");
   CHECK_ERROR(parse_csv(kTable, {.ignore = {"a", "b"}}), "no column of features");
   CHECK_ERROR(parse_csv("a,b\n1,5,2\n2,5,1\n", {.header = true}), "this line fills 2 of 3");
@@ -211,7 +214,7 @@ TEST_CASE("a header of numbers is not taken for data") {
 }
 
 TEST_CASE("two Unicode spellings of a word do not make two classes") {
-  CHECK_ERROR(parse_csv("a,kind\n1,caf\u00E9\n2,cafe\u0301\n"), "may be one word");
+  CHECK_ERROR(parse_csv("a,kind\n1,caf\u00E9\n2,cafe\u0301\n"), "differ only in");
   CHECK_ERROR(parse_csv("a,kind\n1,Rose\n2,\uFF32\uFF4Fse\n"), "differ only in");
   CHECK(parse_csv("a,kind\n1,caf\u00E9\n2,caf\u00E8\n3,the\u0301\n").class_names.size() == 3);
 }

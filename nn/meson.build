@@ -1,6 +1,7 @@
 sources += files(
   'activations.cpp',
   'class_losses.cpp',
+  'data/csv.cpp',
   'data/dataset.cpp',
   'data/mnist.cpp',
   'elementwise_losses.cpp',

@@ -8,9 +8,6 @@ project('reel', 'cpp',
     'debug=false',
     'warning_level=2',
     'pkgconfig.relocatable=true',
-    # Most files spend their compile time in headers.
-    'unity=on',
-    'unity_size=12',
   ],
 )
 
@@ -49,6 +46,7 @@ subdir('nn')
 
 libreel = library('reel', sources,
   cpp_args: library_flags,
+  cpp_pch: 'pch/library.hpp',
   link_whole: tier_libraries + tier_choice,
   # The pool's threads never end, so dlclose must leave their code in place.
   link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'),

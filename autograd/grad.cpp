@@ -1,16 +1,17 @@
 #include "grad.hpp"
 
-#include "engine.hpp"
-#include "record.hpp"
+#include "ops/op.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using core::fail;
 
 /// Checks where a pass starts, and returns its first gradient.
 Tensor seed(const char* op, const Tensor& output, const Tensor& gradient, bool builds_graph) {
-  tape::require_current(op, output.state());
   if (!output.requires_grad()) {
     fail("{}: the tensor has no history. It was made under NoGrad, or from no tensor that requires a gradient.", op);
   }
@@ -41,8 +42,8 @@ void Tensor::backward(BackwardOptions options) const { backward(Tensor(), option
 void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
   Tensor first = seed("backward", *this, gradient, false);
   const core::Ref<tape::Node> root = state().node;
-  tape::Engine engine(false, options.retain_graph);
-  engine.add_root(*root, std::move(first));
+  tape::Engine engine{.retains_graph = options.retain_graph};
+  engine.give(*root, std::move(first));
   engine.run_into_leaves();
 }
 
@@ -55,21 +56,26 @@ Tensors grad(std::span<const Tensor> outputs, const Tensors& inputs, const GradO
   if (!given.empty() && given.size() != outputs.size()) {
     fail("grad: {} outputs need as many grad_outputs, got {}", outputs.size(), given.size());
   }
-  std::vector<tape::Node*> targets;
+  std::vector<core::Ref<tape::Node>> wanted, roots;
   for (const Tensor& input : inputs) {
     if (!input.requires_grad()) {
-      fail("grad: input {} does not require a gradient. Call set_requires_grad(true) before using it.", targets.size());
+      fail("grad: input {} does not require a gradient. Call set_requires_grad(true) before using it.", wanted.size());
     }
-    targets.push_back(input.state().node.get());
+    wanted.push_back(input.state().node);
   }
-  tape::Engine engine(options.create_graph, options.retain_graph.value_or(options.create_graph));
-  std::vector<core::Ref<tape::Node>> roots;
-  for (const Tensor& output : outputs) {
-    Tensor first = seed("grad", output, given.empty() ? Tensor() : given[roots.size()], options.create_graph);
-    engine.add_root(*roots.emplace_back(output.state().node), std::move(first));
-  }
-  Tensors results = engine.run_for(targets);
   const GradMode mode(options.create_graph);
+  Tensors results;
+  {
+    tape::Engine engine{options.create_graph, options.retain_graph.value_or(options.create_graph)};
+    for (const Tensor& output : outputs) {
+      Tensor first = seed("grad", output, given.empty() ? Tensor() : given[roots.size()], options.create_graph);
+      engine.give(*roots.emplace_back(output.state().node), std::move(first));
+    }
+    tape::Targets targets(wanted, roots);
+    engine.targets = &targets;
+    engine.run_to_targets();
+    for (const auto& node : wanted) results.push_back(*targets.gradient_of(*node));
+  }
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined() && !options.allow_unused) {
       fail("grad: the result does not depend on input {}. If that is meant, pass {{.allow_unused = true}}.", i);
@@ -78,6 +84,7 @@ Tensors grad(std::span<const Tensor> outputs, const Tensors& inputs, const GradO
     if (results[i].defined() && !(tape::is_exclusive(results[i]) && results[i].is_contiguous())) {
       results[i] = results[i].clone();
     }
+    if (results[i].defined()) results[i].state().history.leave();
   }
   return results;
 }

@@ -42,7 +42,7 @@ struct GradOptions {
 /// The gradient of `output` for each of `inputs`, which need not be leaves. No `grad()` changes.
 Tensors grad(const Tensor& output, const Tensors& inputs, const GradOptions& options = {});
 /// The same for one input.
-Tensor grad(const Tensor& output, const std::same_as<Tensor> auto& input, const GradOptions& options = {}) {
+Tensor grad(const Tensor& output, const std::derived_from<Tensor> auto& input, const GradOptions& options = {}) {
   return grad(output, Tensors{input}, options)[0];
 }
 /// The same for the sum over several outputs.

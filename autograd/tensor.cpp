@@ -6,15 +6,18 @@
 #include "../tensor/map.hpp"
 #include "../tensor/pool.hpp"
 #include "../tensor/print.hpp"
-#include "thread_state.hpp"
+#include "tape/observer.hpp"
 
 namespace reel {
 
+using namespace detail;
+
+
 using core::fail;
 
-namespace tape {
+namespace detail::tape {
 
-State::State(core::Array&& values) : array(std::move(values)) { mark_current(); }
+State::State(core::Array&& values) : array(std::move(values)) {}
 State::~State() = default;
 
 void destroy(State* state) noexcept {
@@ -22,7 +25,24 @@ void destroy(State* state) noexcept {
   core::pool::release(state, sizeof(State));
 }
 
-}  // namespace tape
+void Handle::free() const noexcept {
+  if (is_variable()) return delete variable();
+  destroy(get());
+}
+
+Handle Handle::share_variable() {
+  if (!is_variable()) {
+    const auto state = core::Ref<State>::share(get());
+    *this = Handle();
+    bits_ = reinterpret_cast<uintptr_t>(new Variable{{}, state, state}) | 1;
+  }
+  counted()->add_reference();
+  Handle second;
+  second.bits_ = bits_;
+  return second;
+}
+
+}  // namespace detail::tape
 
 namespace {
 
@@ -35,7 +55,7 @@ void note_escape(const Tensor& x, Escape how) {
 }  // namespace
 
 Tensor::Tensor(core::Array&& array)
-    : state_(new(core::pool::allocate(sizeof(tape::State))) tape::State(std::move(array))) {}
+    : state_(core::Ref(new(core::pool::allocate(sizeof(tape::State))) tape::State(std::move(array)))) {}
 
 void Tensor::throw_absent() {
   fail("the tensor is absent: it was default-constructed or moved from, or is a gradient that backward has not filled");
@@ -61,7 +81,7 @@ void* Tensor::host_data(const char* op, DType wanted, bool writes) const {
   if (!is_contiguous()) fail("{}: the tensor is a strided view. Use contiguous() or to_vector.", op);
   note_escape(*this, writes ? Escape::write : Escape::read);
   if (writes) {
-    ++array().storage().version;
+    core::note_write(array());
     array().storage().exposed = true;
   }
   return array().data();
@@ -75,9 +95,7 @@ void Tensor::copy_to_host(void* out, DType dtype) const {
 Tensor Tensor::detach() const {
   note_escape(*this, Escape::detach);
   Tensor result(array());
-  result.state().detached = true;
   result.state().from_custom_forward = state().from_custom_forward;
-  result.state().mark_current();
   return result;
 }
 
@@ -89,6 +107,7 @@ Tensor Tensor::set_requires_grad(bool wanted) const {
   if (!is_leaf()) fail("set_requires_grad: the result of {} cannot be frozen. Use detach().", self.node->op->name);
   if (!is_float(dtype())) fail("set_requires_grad: only f32 and f64 have gradients, got {}", dtype());
   if (wanted) note_escape(*this, Escape::restart);
+  self.history.leave();  // A leaf has no history to take up.
   std::swap(self.node, self.frozen_node);
   if (wanted && !self.node) self.node = tape::Node::leaf(array());
   self.own_node()->is_frozen = !wanted;
@@ -114,6 +133,7 @@ void Tensor::retain_grad() const { extras_of("retain_grad", *this).retains_grad 
 
 HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
   auto& hooks = extras_of("register_hook", *this).hooks;
+  if (hooks.size() == hooks.capacity()) std::erase_if(hooks, [](const auto& known) { return known->removed; });
   HookHandle handle;
   handle.hook_ = hooks.emplace_back(std::make_shared<tape::Hook>(tape::Hook{std::move(hook)}));
   return handle;

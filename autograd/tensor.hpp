@@ -11,6 +11,7 @@
 
 #include "../tensor/array.hpp"
 #include "../tensor/error.hpp"
+#include "handle.hpp"
 
 namespace reel {
 
@@ -21,16 +22,19 @@ using Tensors = std::vector<Tensor>;
 /// Tensors by name: a model's weights, or the contents of a file.
 using StateDict = std::map<std::string, Tensor>;
 
-namespace tape {
-struct State;
-void destroy(State* state) noexcept;
+namespace detail {
+struct Index;
+class Indexed;
+}  // namespace detail
+
+namespace detail::tape {
 template <class T>
 class OwningSpan;
 struct Hook {
   std::function<Tensor(const Tensor&)> call;
   bool removed = false;
 };
-}  // namespace tape
+}  // namespace detail::tape
 
 /// A hook stays when its handle goes.
 class HookHandle {
@@ -42,7 +46,7 @@ class HookHandle {
 
  private:
   friend class Tensor;
-  std::weak_ptr<tape::Hook> hook_;
+  std::weak_ptr<detail::tape::Hook> hook_;
 };
 
 struct BackwardOptions {
@@ -61,17 +65,19 @@ class Tensor {
   /// An absent tensor.
   Tensor() = default;
   /// A tensor over `array`, with no history.
-  explicit Tensor(core::Array&& array);
-  explicit Tensor(const core::Array& array) : Tensor(core::Array(array)) {}
+  explicit Tensor(detail::core::Array&& array);
+  explicit Tensor(const detail::core::Array& array) : Tensor(detail::core::Array(array)) {}
+  /// Another handle on a tensor, for the library's own use.
+  explicit Tensor(detail::tape::Handle handle) : state_(std::move(handle)) {}
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) noexcept = default;
-  // Only for variables: `t[0] = v` would rebind a temporary and write nothing.
+  // Only for variables: `w.grad() = z` would rebind a temporary and write nothing.
   Tensor& operator=(const Tensor&) & = default;
   Tensor& operator=(Tensor&&) & noexcept = default;
   ~Tensor() = default;
 
   /// False for an absent tensor, on which all else throws.
-  bool defined() const { return static_cast<bool>(state_); }
+  bool defined() const { return state_.get() != nullptr; }
   /// Whether both handles are one tensor.
   bool is(const Tensor& other) const { return state_.get() == other.state_.get(); }
 
@@ -87,7 +93,7 @@ class Tensor {
   /// The type of the elements.
   DType dtype() const { return array().dtype(); }
   /// Where they are.
-  Device device() const { return core::device_of(array().backend()); }
+  Device device() const { return detail::core::device_of(array().backend()); }
   /// Whether it is row-major with no gaps, as `data` needs.
   bool is_contiguous() const { return array().is_contiguous(); }
 
@@ -111,11 +117,11 @@ class Tensor {
   }
   /// Of a temporary, both give a range that keeps the tensor alive.
   template <Element T>
-  tape::OwningSpan<const T> data() const&& {
+  detail::tape::OwningSpan<const T> data() const&& {
     return {data<T>(), *this};
   }
   template <Element T>
-  tape::OwningSpan<T> mutable_data() const&& {
+  detail::tape::OwningSpan<T> mutable_data() const&& {
     return {mutable_data<T>(), *this};
   }
 
@@ -152,10 +158,10 @@ class Tensor {
   /// That name, or empty.
   std::string name() const;
 
-  // Writes. Each either keeps gradients right or throws, now or when the stale value would be used.
+  // Writes. Gradients stay right, also through views. A backward that needs an overwritten element throws.
 
   /// Sets every element.
-  Tensor fill_(core::Number value) const;
+  Tensor fill_(detail::core::Number value) const;
   /// Sets every element to 0.
   Tensor zero_() const { return fill_(0); }
   /// Broadcasts and converts `source`, which may be on another device.
@@ -169,8 +175,11 @@ class Tensor {
   /// Divides by it.
   Tensor operator/=(TensorOrNumber other) const;
 
-  /// A view of one entry of the first axis; a negative index counts from the end.
-  Tensor operator[](Axis index) const;
+  /// Integers and ranges give a view, and index tensors and masks a copy. The result can be assigned to: `x(0, 1) = 2`.
+  template <std::convertible_to<detail::Index>... Entries>
+  detail::Indexed operator()(const Entries&... subscript) const;
+  /// The same for one entry.
+  inline detail::Indexed operator[](const detail::Index& index) const;
 
   // The functions of ops/reductions.hpp and ops/shape.hpp, as members.
   Tensor sum(const Axes& axes = {}, bool keepdim = false) const;
@@ -199,27 +208,30 @@ class Tensor {
   [[nodiscard]] Tensor contiguous() const;
   [[nodiscard]] Tensors split(int64_t size, Axis axis = 0) const;
   [[nodiscard]] Tensors split(const std::vector<int64_t>& sizes, Axis axis = 0) const;
-  [[nodiscard]] Tensor pad(const std::vector<int64_t>& amounts, core::Number value = 0) const;
+  [[nodiscard]] Tensor pad(const std::vector<int64_t>& amounts, detail::core::Number value = 0) const;
   [[nodiscard]] Tensor tril(int64_t diagonal = 0) const;
   [[nodiscard]] Tensor triu(int64_t diagonal = 0) const;
 
   /// The elements, for the library's own ops.
-  const core::Array& array() const&;
-  core::Array array() const&& { return array(); }
+  const detail::core::Array& array() const&;
+  detail::core::Array array() const&& { return array(); }
   /// The place on the tape, for the library's own ops.
-  tape::State& state() const {
-    if (!state_) throw_absent();
-    return *state_;
+  detail::tape::State& state() const {
+    detail::tape::State* state = state_.get();
+    if (!state) throw_absent();
+    return *state;
   }
+  /// The pointer to that, for the library's own use.
+  detail::tape::Handle& handle() { return state_; }
 
  private:
   [[noreturn]] static void throw_absent();
-  core::Number only_element() const;
+  detail::core::Number only_element() const;
   void* host_data(const char* op, DType wanted, bool writes) const;
   HookHandle add_hook(std::function<Tensor(const Tensor&)> hook) const;
   void copy_to_host(void* out, DType dtype) const;
 
-  core::Ref<tape::State> state_;
+  detail::tape::Handle state_;
 };
 
 /// The values and, unless it is a scalar, the dtype and shape.
@@ -251,24 +263,21 @@ class TensorOrNumber {
   TensorOrNumber(const Tensor& x) : tensor_(&x), temporary_(false) {}
   TensorOrNumber(Tensor&& x) : tensor_(&x), temporary_(true) {}
   template <class T>
-    requires std::is_arithmetic_v<T> || std::is_same_v<T, core::Number>
+    requires std::is_arithmetic_v<T> || std::is_same_v<T, detail::core::Number>
   TensorOrNumber(T number) : tensor_(nullptr), temporary_(false), number_(number) {}
 
   /// Null for a number.
   const Tensor* tensor() const { return tensor_; }
   bool temporary() const { return temporary_; }
-  const core::Number& number() const { return number_; }
+  const detail::core::Number& number() const { return number_; }
 
  private:
   const Tensor* tensor_;
   bool temporary_;
-  core::Number number_{};
+  detail::core::Number number_{};
 };
 
-namespace tape {
-
-struct Node;
-void destroy(Node* node) noexcept;
+namespace detail::tape {
 
 /// The elements of a temporary tensor, which it keeps alive. It acts as a span, but only a named one converts to
 /// std::span: that of a temporary would dangle.
@@ -301,32 +310,10 @@ class OwningSpan {
   Tensor owner_;
 };
 
-/// What the handles of one tensor share.
-struct State : core::Counted {
-  explicit State(core::Array&& values);
-  ~State();
-  Node* own_node() const { return (node ? node : frozen_node).get(); }
+}  // namespace detail::tape
 
-  /// After `v = y[0]; relu_(y);`, v has new elements but its old history, which must not be used. So the storage counts
-  /// recorded writes, and each tensor knows how many of them its history includes. Detached tensors have a count of
-  /// their own: a recorded write to y leaves `y.detach()` a valid constant.
-  uint32_t& rewrites() const { return array.storage().rewrites[detached ? 1 : 0]; }
-  bool is_current() const { return rewrites_seen == rewrites(); }
-  void mark_current() { rewrites_seen = rewrites(); }
-
-  uint32_t rewrites_seen = 0;
-  core::Array array;
-  core::Ref<Node> node;              ///< Null unless it requires a gradient.
-  core::Ref<Node> frozen_node;       ///< A frozen leaf's node, which keeps its gradient, hooks and name.
-  bool detached = false;             ///< Whether it shares elements, but no history, with the tensor that it came from.
-  bool from_custom_forward = false;  ///< Whether it depends on a custom op's inputs in a way that the tape cannot see.
-  bool views_leaf = false;           ///< Whether a write to it would change a leaf that requires a gradient.
-};
-
-}  // namespace tape
-
-inline const core::Array& Tensor::array() const& { return state().array; }
-inline bool Tensor::requires_grad() const { return static_cast<bool>(state().node); }
+inline const detail::core::Array& Tensor::array() const& { return state().array; }
+inline bool Tensor::requires_grad() const { return state().current_node() != nullptr; }
 
 template <std::invocable<const Tensor&> Hook>
 HookHandle Tensor::register_hook(Hook hook) const {
@@ -346,12 +333,12 @@ std::vector<T> Tensor::to_vector() const {
   using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
   using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, std::conditional_t<Element<T>, T, Wide>>;
   std::vector<Stored> values;
-  core::report_memory("to_vector", [&] { values.resize(numel()); });
+  detail::core::report_memory("to_vector", [&] { values.resize(numel()); });
   copy_to_host(values.data(), std::is_same_v<T, bool> ? DType::boolean : dtype_of<Stored>);
   if constexpr (std::is_same_v<T, Stored>) {
     return values;
   } else {
-    return core::report_memory("to_vector", [&] { return std::vector<T>(values.begin(), values.end()); });
+    return detail::core::report_memory("to_vector", [&] { return std::vector<T>(values.begin(), values.end()); });
   }
 }
 

@@ -3,10 +3,12 @@
 #include <cstdint>
 
 #include "calls.hpp"
-#include "image.hpp"
-#include "sequence.hpp"
+#include "calls/windows.hpp"
+#include "calls/attention.hpp"
+#include "calls/norms.hpp"
+#include "calls/recurrence.hpp"
 
-namespace reel::backend {
+namespace reel::detail::backend {
 
 /// A device's memory and kernels. A kernel may only queue its work, and `synchronize` or `download` then report its
 /// bad index. The memory entries are null for the CPU, whose buffers come from tensor/pool.hpp.
@@ -28,8 +30,9 @@ struct Backend {
   Kernel<ScanCall> scan;
   Kernel<TopkCall> topk;
   Kernel<SearchCall> search;
+  Kernel<NonzeroCall> nonzero;
   Kernel<IndexCall> gather;
-  Kernel<IndexCall> scatter_add;
+  Kernel<IndexCall> scatter;
   Status (*iota)(int64_t* out, int64_t count);  ///< 0, 1, 2, ...
   Kernel<RandomCall> random;
   Kernel<DropoutCall> dropout;
@@ -40,8 +43,18 @@ struct Backend {
   Kernel<ClassLossCall> class_loss_backward;
   Kernel<StepCall> step;
   Kernel<ConfusionCall> confusion;
-  ImageKernels image;
-  SequenceKernels sequence;
+  Kernel<ConvolutionCall> convolve;             ///< Writes y.
+  Kernel<ConvolutionCall> convolve_transposed;  ///< Writes x.
+  Kernel<ConvolutionCall> convolve_to_weight;
+  Kernel<PoolCall> pool;
+  Kernel<PoolCall> unpool;
+  Kernel<BatchNormCall> batch_norm;  ///< The backward pass if there is a `grad`.
+  Kernel<RowNormCall> row_norm;
+  Kernel<RowNormCall> row_norm_backward;
+  Kernel<AttentionCall> attention;
+  Kernel<AttentionCall> attention_backward;
+  Kernel<RecurrenceCall> recurrence;
+  Kernel<RecurrenceCall> recurrence_backward;
 };
 
-}  // namespace reel::backend
+}  // namespace reel::detail::backend

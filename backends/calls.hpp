@@ -7,7 +7,7 @@
 
 #include "dtype.hpp"
 
-namespace reel::backend {
+namespace reel::detail::backend {
 
 inline constexpr int kMaxRank = 8;
 inline constexpr int kMaxMapInputs = 5;
@@ -90,8 +90,8 @@ struct SearchCall {
   int64_t* indices;
 };
 
-/// Pairs table[o, index(o, j, i), i] with picked[o, j, i]. Gather reads the table; scatter_add adds to it, in order of
-/// j.
+/// Pairs table[o, index(o, j, i), i] with picked[o, j, i]. Gather reads the table. Scatter adds to it, or overwrites it,
+/// in order of j.
 struct IndexCall {
   const char* op;  ///< Named when an index is out of range.
   DType dtype;     ///< Never boolean.
@@ -101,6 +101,14 @@ struct IndexCall {
   bool per_element;  ///< Whether `index` has the shape of `picked`, or just `count` entries.
   void* table;
   void* picked;
+  bool overwrites = false;
+};
+
+/// The places of the `count` nonzero bytes among `length`, in rising order.
+struct NonzeroCall {
+  int64_t length, count;
+  const uint8_t* mask;
+  int64_t* places;
 };
 
 /// With a `count` above this, scatter_add adds f32 in f64, since very many terms may meet in one place.
@@ -220,4 +228,4 @@ struct ConfusionCall {
   void* out;
 };
 
-}  // namespace reel::backend
+}  // namespace reel::detail::backend

@@ -43,7 +43,7 @@ inline constexpr DType dtype_of = std::is_same_v<T, bool>       ? DType::boolean
                                   : sizeof(T) == 1              ? DType::u8
                                                                 : (sizeof(T) == 4 ? DType::i32 : DType::i64);
 
-namespace backend {
+namespace detail::backend {
 
 /// Calls `f` with a zero of the C++ type that `dtype` stores.
 template <class F>
@@ -54,14 +54,23 @@ REEL_INLINE constexpr auto with_type(DType dtype, F&& f) {
     case DType::i32: return f(int32_t{});
     case DType::i64: return f(int64_t{});
     case DType::u8: return f(uint8_t{});
-    default: return f(bool{});
+    case DType::boolean: break;
   }
+  return f(bool{});
 }
 
-/// The same for a dtype known to be a float.
+/// The same for a dtype that has been checked to be a float. Any other stops the program, and is not misread as f64.
 template <class F>
 REEL_INLINE constexpr auto with_float(DType dtype, F&& f) {
-  return dtype == DType::f32 ? f(float{}) : f(double{});
+  switch (dtype) {
+    case DType::f32: return f(float{});
+    case DType::f64: return f(double{});
+    case DType::i32:
+    case DType::i64:
+    case DType::u8:
+    case DType::boolean: break;
+  }
+  __builtin_trap();
 }
 
 /// The one rule for casts. From float to integer it truncates and saturates, and NaN gives 0; u8 then wraps.
@@ -79,5 +88,5 @@ REEL_INLINE constexpr To convert(From value) {
   }
 }
 
-}  // namespace backend
+}  // namespace detail::backend
 }  // namespace reel

@@ -9,7 +9,7 @@
 #include "formulas/functions.hpp"
 #include "formulas/losses.hpp"
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 template <class... Formulas>
 struct List {
@@ -70,4 +70,4 @@ constexpr void for_each_part(List<Formulas...> /*list*/, Visit visit) {
    ...);
 }
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

@@ -7,7 +7,7 @@
 
 #include "dtype.hpp"
 
-namespace reel::backend {
+namespace reel::detail::backend {
 
 struct RandomBlock {
   uint32_t word[4];
@@ -59,4 +59,4 @@ REEL_INLINE void make_normal(V& first, V& second) {
   second = radius * sin(angle);
 }
 
-}  // namespace reel::backend
+}  // namespace reel::detail::backend

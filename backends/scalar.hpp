@@ -6,7 +6,7 @@
 
 #include "dtype.hpp"
 
-namespace reel::backend {
+namespace reel::detail::backend {
 
 /// One number as a formula's value type: CUDA's for every dtype, and the CPU's for integers. Unlike a bare float, it
 /// does not turn `0.5 * x` into a double.
@@ -53,11 +53,11 @@ struct Scalar {
   friend REEL_INLINE Scalar erfc(Scalar x) { return std::erfc(x.value); }
 };
 
-}  // namespace reel::backend
+}  // namespace reel::detail::backend
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 /// Whether a comparison holds in any lane, for a Scalar's one lane.
 REEL_INLINE bool any(bool condition) { return condition; }
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

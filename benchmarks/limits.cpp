@@ -50,7 +50,7 @@ Step arithmetic() {
   return [factor = values(1, 0, 0.5)[0]](bool /*check*/) {
     const int threads = reel::get_num_threads();
     std::atomic<double> total = 0;
-    reel::cpu::parallel_for(threads, threads, [&](int64_t, int64_t, int) { total += on_tier(threads, factor); });
+    reel::detail::cpu::parallel_for(threads, threads, [&](int64_t, int64_t, int) { total += on_tier(threads, factor); });
     return total.load();
   };
 }
@@ -62,7 +62,7 @@ Step copying() {
     const int threads = reel::get_num_threads();
     const float* source = from.data<float>().data();
     float* target = to.mutable_data<float>().data();
-    reel::cpu::parallel_for(kCount, threads, [&](int64_t begin, int64_t end, int /*part*/) {
+    reel::detail::cpu::parallel_for(kCount, threads, [&](int64_t begin, int64_t end, int /*part*/) {
       std::memcpy(target + begin, source + begin, (end - begin) * sizeof(float));
     });
     return 0.0;

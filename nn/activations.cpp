@@ -5,6 +5,9 @@
 
 namespace reel {
 
+using namespace detail;
+
+
 using nn::sigmoid;  // For the formulas that call it on tensors.
 
 namespace nn {

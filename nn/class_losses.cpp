@@ -4,10 +4,13 @@
 #include "../autograd/ops/creation.hpp"
 #include "../autograd/ops/indexing.hpp"
 #include "../autograd/ops/reductions.hpp"
-#include "../autograd/record.hpp"
+#include "../autograd/ops/op.hpp"
 #include "losses.hpp"
 
 namespace reel::nn {
+
+using namespace detail;
+
 namespace {
 
 using backend::Scores;
@@ -163,11 +166,6 @@ void check_options(const char* op, Scores scores, const Shape& shape, int axis, 
   }
 }
 
-/// `x` itself if the kernel can read it, else a copy that `holder` keeps.
-const Tensor& prepared(const Tensor& x, DType dtype, Tensor& holder) {
-  return !x.defined() || (x.dtype() == dtype && x.is_contiguous()) ? x : holder = x.to(dtype).contiguous();
-}
-
 Tensor class_loss(const tape::Op& op, Scores scores, const Tensor& given_x, const Tensor& given_target, bool dense,
                   const ClassLossOptions& options) {
   tape::require_one_device(op.name, {&given_x, &given_target, &options.mask});
@@ -180,11 +178,10 @@ Tensor class_loss(const tape::Op& op, Scores scores, const Tensor& given_x, cons
   check_options(op.name, scores, shape, axis, options);
   if (!dense && shape[axis] == 0 && given_target.numel() > 0) fail("{}: shape {} has no classes", op.name, shape);
 
-  Tensor holders[4];
-  const Tensor& x = prepared(given_x, dtype, holders[kScores]);
-  const Tensor& target = prepared(given_target, dense ? dtype : DType::i64, holders[kTarget]);
-  const Tensor& weight = prepared(options.weight, dtype, holders[kClassWeight]);
-  const Tensor& mask = prepared(options.mask, DType::boolean, holders[kMask]);
+  const Tensor x = tape::dense_as(given_x, dtype);
+  const Tensor target = tape::dense_as(given_target, dense ? dtype : DType::i64);
+  const Tensor weight = tape::dense_as(options.weight, dtype);
+  const Tensor mask = tape::dense_as(options.mask, DType::boolean);
   const Settings settings{scores, options.reduction, dense, axis, options.ignore_index, options.label_smoothing};
   const core::Backend& on = x.array().backend();
   const Shape positions = shape.without(axis);

@@ -1,10 +1,13 @@
 // The losses that compare element with element.
 
 #include "../autograd/ops/apply.hpp"
-#include "../autograd/record.hpp"
+#include "../autograd/ops/op.hpp"
 #include "losses.hpp"
 
 namespace reel::nn {
+
+using namespace detail;
+
 namespace {
 
 using core::fail;

@@ -3,7 +3,6 @@
 #include <cxxabi.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <ostream>
 #include <typeinfo>
@@ -12,16 +11,20 @@
 
 #include "../autograd/grad.hpp"
 #include "../autograd/ops/elementwise.hpp"
-#include "../autograd/unlisted.hpp"
-#include "../autograd/write.hpp"
+#include "../autograd/tape/write.hpp"
+#include "../tensor/fail.hpp"
+#include "lineage.hpp"
 
 namespace reel::nn {
+
+using namespace detail;
+
 namespace {
 
 using core::fail;
 
-/// Counts the calls of eval() on models, which are the modules with children or parameters.
-std::atomic<uint64_t> eval_count{0};
+/// The innermost module in evaluation mode whose `operator()` this thread is in.
+constinit thread_local const Module* evaluating = nullptr;
 
 NamedTensors without_repeats(NamedTensors all) {
   std::unordered_set<const tape::State*> seen;
@@ -29,9 +32,9 @@ NamedTensors without_repeats(NamedTensors all) {
   return all;
 }
 
-std::string type_name(const Module& module) {
+std::string type_name(const std::type_info& type) {
   const std::unique_ptr<char, decltype(&std::free)> readable(
-      abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), &std::free);
+      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), &std::free);
   const std::string name = readable ? readable.get() : "Module";
   const std::size_t scope = name.rfind("::", name.find('<'));
   return scope == std::string::npos ? name : name.substr(scope + 2);
@@ -39,7 +42,7 @@ std::string type_name(const Module& module) {
 
 std::string with_commas(int64_t count) {
   std::string digits = std::to_string(count);
-  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, ",");
+  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, 1, ',');
   return digits;
 }
 
@@ -56,60 +59,93 @@ void convert_all(const NamedTensors& tensors, Convert convert) {
 
 }  // namespace
 
-Module::Module() : alone_since_(eval_count.load()) {}
+Module::Module() : lineage_(std::make_shared<Lineage>()) {}
 
-void Module::require_new_name(const char* op, const std::string& name) const {
-  const auto has = [&](const auto& list) {
-    return std::ranges::any_of(list, [&](const auto& entry) { return entry.first == name; });
-  };
+const std::shared_ptr<Lineage>& Module::lineage() const {
+  if (!lineage_) fail("{}: this module has been moved from. Use the reference that add() returned.", type_name(typeid(*this)));
+  return lineage_;
+}
+
+void Module::take_name(const char* op, const std::string& name) {
   if (name.empty() || name.find('.') != std::string::npos)
     fail("{}: a name must not be empty or hold a dot: '{}'", op, name);
-  if (has(parameters_) || has(buffers_) || has(children_)) fail("{}: this module already has a '{}'", op, name);
+  if (!names_.insert(name).second) fail("{}: this module already has a '{}'", op, name);
 }
 
 /// A parameter's name follows its path, unless the user or another module that shares it has named it.
 void Module::move_to_path(const std::string& prefix) {
   for (const auto& [name, tensor] : parameters_) {
     std::string& current = tensor.state().own_node()->need_extras().name;
-    if (current == prefix_ + name) current = prefix + name;
+    if (current == lineage()->prefix + name) current = prefix + name;
   }
-  prefix_ = prefix;
+  lineage()->prefix = prefix;
   for (const auto& [name, child] : children_) child->move_to_path(prefix + name + ".");
 }
 
+void Module::attach(Module& child, const std::string& name) {
+  child.move_to_path(lineage()->prefix + name + ".");
+  child.lineage_->parent = lineage_;
+  child.lineage_->optimizers_before_it = lineage_->optimizers;
+  lineage_->may_hide_members = !is_container_;
+}
+
 Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
-  require_new_name("add", name);
-  child->alone_since_.reset();
-  child->move_to_path(prefix_ + name + ".");
+  take_name("add", name);
+  attach(*child, name);
   return *children_.emplace_back(name, std::move(child)).second;
 }
 
 Module& Module::replace_child(std::size_t i, std::unique_ptr<Module> child) {
-  child->alone_since_.reset();
-  child->move_to_path(prefix_ + children_[i].first + ".");
+  attach(*child, children_[i].first);
   return *(children_[i].second = std::move(child));
 }
 
+void Module::mark_as_container() { is_container_ = true; }
+
 Tensor Module::parameter(const std::string& name, const Tensor& value) {
-  require_new_name("parameter", name);
   if (!value.is_leaf()) fail("parameter: '{}' is the result of a recorded op. Register its detach().clone().", name);
   if (!value.state().frozen_node) value.set_requires_grad(true);
-  tape::Node& node = *value.state().own_node();
-  if (!node.extras) tape::mark_unlisted(node, core::text("'{}' of shape {}", name, value.shape()));
-  if (node.extras->name.empty()) node.extras->name = prefix_ + name;
+  take_name("parameter", name);
+  mark_parameter(value, lineage(), name);
+  if (value.name().empty()) value.state().own_node()->extras->name = lineage_->prefix + name;
   return parameters_.emplace_back(name, value).second;
 }
 
 Tensor Module::buffer(const std::string& name, const Tensor& value) {
-  require_new_name("buffer", name);
   if (value.requires_grad()) fail("buffer: '{}' requires a gradient. Make it a parameter, or detach() it.", name);
-  return buffers_.emplace_back(name, value).second;
+  take_name("buffer", name);
+  return Tensor(buffers_.emplace_back(name, value).second.handle().share_variable());
+}
+
+const Module* Module::exchange_evaluating(const Module* module) { return std::exchange(evaluating, module); }
+
+void Module::require_reachable_mode(const char* kind) const {
+  if (!evaluating || lineage()->has_mode || &lineage_->root() == &evaluating->lineage()->root()) return;
+  const std::string& path = evaluating->lineage_->prefix;
+  fail(
+      "{}: it is training inside {}{}, whose eval() has not reached it.\n"
+      "If it is a plain member, pass it to add(). If it should go on training, call its train().",
+      kind, type_name(typeid(*evaluating)), path.empty() ? "" : core::text(" '{}'", path.substr(0, path.size() - 1)));
+}
+
+void Module::note_modal_result(const char* kind, const Tensor& result) const {
+  const bool is_in_trained_model = !lineage()->root().optimizers.empty();
+  if (!lineage_->has_mode && !is_in_trained_model && result.requires_grad()) mark_modal_result(result, lineage_, kind);
+}
+
+void Module::throw_skipped_forward(const std::type_info& base) const {
+  fail(
+      "{0}: operator() can only call the forward of {1}, which is not virtual, and would skip one that {0} defines.\n"
+      "Declare it virtual in {1}, or call forward() by name.",
+      type_name(typeid(*this)), type_name(base));
 }
 
 void Module::collect(NamedTensors& out, const std::string& prefix, bool with_buffers) const {
   for (const auto& [name, tensor] : parameters_) out.emplace_back(prefix + name, tensor);
   if (with_buffers) {
-    for (const auto& [name, tensor] : buffers_) out.emplace_back(prefix + name, tensor);
+    for (const auto& [name, tensor] : buffers_) {
+ if (tensor.defined()) out.emplace_back(prefix + name, tensor);
+}
   }
   for (const auto& [name, child] : children_) child->collect(out, prefix + name + ".", with_buffers);
 }
@@ -121,13 +157,12 @@ NamedTensors Module::collect(bool with_buffers) const {
 }
 
 NamedTensors Module::named_parameters() const {
-  NamedTensors named = without_repeats(collect(false));
-  for (const auto& [name, tensor] : named) tape::mark_listed(tensor);
-  return named;
+  return without_repeats(collect(false));
 }
 
 NamedTensors Module::named_buffers() const {
   NamedTensors named = buffers_;
+  std::erase_if(named, [](const auto& entry) { return !entry.second.defined(); });
   for (const auto& [name, child] : children_) {
     for (const auto& [inner, tensor] : child->named_buffers()) named.emplace_back(name + "." + inner, tensor);
   }
@@ -191,13 +226,10 @@ void Module::stage_load(const core::SavedState& state, core::Changes& changes) c
 }
 
 void Module::train(bool training) {
-  training_ = training;
-  alone_since_.reset();
-  if (!training && !(children_.empty() && parameters_.empty())) ++eval_count;
+  lineage()->training = training_ = training;
+  lineage_->has_mode = true;
   for (const auto& [name, child] : children_) child->train(training);
 }
-
-bool Module::missed_eval() const { return alone_since_ && eval_count != *alone_since_; }
 
 void Module::to(Device device) {
   core::backend_of(device);  // Throws if it is missing, even for a module without tensors.
@@ -215,7 +247,7 @@ void Module::print(std::ostream& out, int depth) const {
     count += tensor.numel();
     frozen += tensor.requires_grad() ? 0 : tensor.numel();
   }
-  out << type_name(*this);
+  out << type_name(typeid(*this));
   if (const std::string settings = describe(); !settings.empty()) out << '(' << settings << ')';
   if (count > 0) out << "  " << with_commas(count) << (count == 1 ? " parameter" : " parameters");
   if (frozen > 0) out << ", " << with_commas(frozen) << " frozen";

@@ -1,18 +1,38 @@
 #pragma once
 
 #include <concepts>
+#include <cstring>
 #include <iosfwd>
 #include <memory>
-#include <optional>
 #include <string>
+#include <typeinfo>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
-#include "io/saved_state.hpp"
+#include "../autograd/ops/subscript.hpp"
+#include "checkpoints/saved_state.hpp"
 
-namespace reel::core {
+namespace reel::detail {
+struct Lineage;
+namespace core {
 struct Checkpointing;
+}  // namespace core
+
+/// C++ has no such test, so this reads the flag that the Itanium C++ ABI puts in a pointer to a member function.
+template <class Function>
+bool is_virtual(Function function) {
+  std::ptrdiff_t words[2] = {};
+  std::memcpy(words, &function, sizeof function);
+#if defined(__arm__) || defined(__aarch64__)
+  const std::ptrdiff_t flagged = words[1];
+#else
+  const std::ptrdiff_t flagged = words[0];
+#endif
+  return std::is_member_function_pointer_v<Function> && (flagged & 1) != 0;
 }
+
+}  // namespace reel::detail
 
 namespace reel::nn {
 
@@ -32,7 +52,8 @@ class Module {
   }
   /// Registers a tensor to train, and returns it. Two modules may register the same one; a frozen one stays so.
   Tensor parameter(const std::string& name, const Tensor& value);
-  /// Registers a tensor that is saved and moved with the module, but not trained.
+  /// Registers a tensor that is saved and moved with the module, but not trained. Assigning to the returned handle
+  /// changes what is registered; assigning to a copy of it does not.
   Tensor buffer(const std::string& name, const Tensor& value);
 
   /// Those of all descendants too, frozen ones included; a shared one comes once.
@@ -70,28 +91,53 @@ class Module {
   Module& operator=(Module&&) & = default;
   /// Puts `child` in the place of child `i`, under that one's name.
   Module& replace_child(std::size_t i, std::unique_ptr<Module> child);
-  /// Whether it is in no module, and some model has been set to evaluation since this one was made.
-  bool missed_eval() const;
+  /// For a layer that acts differently in evaluation, before and after its work. If `eval()` cannot reach it, the first
+  /// throws inside an evaluating model, and the second makes the optimizer's next step throw.
+  void require_reachable_mode(const char* kind) const;
+  void note_modal_result(const char* kind, const Tensor& result) const;
+  /// Says that all its modules are its children, as in a Sequential.
+  void mark_as_container();
+
+  /// Lives while `operator()` runs.
+  class Call {
+   public:
+    explicit Call(const Module& module) : is_evaluating_(!module.training_) {
+      if (is_evaluating_) outer_ = exchange_evaluating(&module);
+    }
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+    ~Call() {
+      if (is_evaluating_) exchange_evaluating(outer_);
+    }
+
+   private:
+    bool is_evaluating_;
+    const Module* outer_ = nullptr;
+  };
+  [[noreturn]] void throw_skipped_forward(const std::type_info& base) const;
   /// What printing shows in brackets after the type's name.
   virtual std::string describe() const { return {}; }
 
  private:
-  friend core::Checkpointing;
-  void stage_load(const core::SavedState& state, core::Changes& changes) const;
+  friend detail::core::Checkpointing;
+  void stage_load(const detail::core::SavedState& state, detail::core::Changes& changes) const;
+  static const Module* exchange_evaluating(const Module* module);
+  const std::shared_ptr<detail::Lineage>& lineage() const;
+  void attach(Module& child, const std::string& name);
   void move_to_path(const std::string& prefix);
   Module& adopt(const std::string& name, std::unique_ptr<Module> child);
-  void require_new_name(const char* op, const std::string& name) const;
+  void take_name(const char* op, const std::string& name);
   /// Appends each parameter, and if asked each buffer, once per name that it has.
   void collect(NamedTensors& out, const std::string& prefix, bool with_buffers) const;
   NamedTensors collect(bool with_buffers) const;
   void print(std::ostream& out, int depth) const;
 
-  std::string prefix_;  ///< Its place in its model, such as "blocks.0.".
+  std::shared_ptr<detail::Lineage> lineage_;
+  std::unordered_set<std::string> names_;
   NamedTensors parameters_, buffers_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   bool training_ = true;
-  /// Until it is added to a module or given a mode, the count of all models' eval() calls when it was made.
-  std::optional<uint64_t> alone_since_;
+  bool is_container_ = false;
 };
 
 /// A module whose `forward` can also be called as `module(...)`: `struct Net : nn::Callable<Net>`.
@@ -101,12 +147,33 @@ class Callable : public Module {
   /// Calls `forward`.
   template <class... Args, class M = const Self>
   auto operator()(Args&&... args) const -> decltype(std::declval<M&>().forward(std::forward<Args>(args)...)) {
+    require_own_forward();
+    const Call call(*this);
     return static_cast<M&>(*this).forward(std::forward<Args>(args)...);
   }
   template <class... Args, class M = Self>
   auto operator()(Args&&... args) -> decltype(std::declval<M&>().forward(std::forward<Args>(args)...)) {
+    require_own_forward();
+    const Call call(*this);
     return static_cast<M&>(*this).forward(std::forward<Args>(args)...);
   }
+
+ private:
+  /// From here, only a virtual call can reach the `forward` of a class that derives from Self.
+  void require_own_forward() const {
+    if constexpr (requires { &Self::forward; } && !std::is_final_v<Self>) {
+      if (!detail::is_virtual(&Self::forward) && typeid(*this) != typeid(Self)) throw_skipped_forward(typeid(Self));
+    }
+  }
+};
+
+/// The base of the library's layers, whose `forward(const Tensor&) const` is virtual. A subclass's `forward` that
+/// differs only in a `const` or a `&` would be skipped. It overrides one of these instead, and so fails to compile.
+template <class Self>
+class Layer : public Callable<Self> {
+  [[noreturn]] virtual Tensor forward(const Tensor&) final { __builtin_trap(); }
+  [[noreturn]] virtual Tensor forward(Tensor) final { __builtin_trap(); }
+  [[noreturn]] virtual Tensor forward(Tensor) const final { __builtin_trap(); }
 };
 
 /// The module of a function with an options struct.

@@ -10,7 +10,7 @@
 namespace reel::nn {
 
 /// Feeds each module's result to the next. Children are named "0", "1" and so on.
-class Sequential : public Callable<Sequential> {
+class Sequential : public Layer<Sequential> {
  public:
   Sequential() = default;
   template <std::derived_from<Module>... Modules>
@@ -27,6 +27,7 @@ class Sequential : public Callable<Sequential> {
   /// The same, with a name of its own.
   template <std::derived_from<Module> M>
   M& add(const std::string& name, M module) {
+    mark_as_container();
     M& child = Module::add(name, std::move(module));
     stages_.push_back(stage_of(child));
     return child;
@@ -73,7 +74,7 @@ class Sequential : public Callable<Sequential> {
 };
 
 /// Merges a range of axes; by default, all but the batch.
-class Flatten : public Callable<Flatten> {
+class Flatten : public Layer<Flatten> {
  public:
   explicit Flatten(Axis first = 1, Axis last = -1) : first_(first), last_(last) {}
   virtual Tensor forward(const Tensor& x) const { return x.flatten(first_, last_); }

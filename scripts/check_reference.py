@@ -11,7 +11,7 @@ from typing import Any
 
 HEADERS = "#include <reel/distributed.hpp>\n#include <reel/xtensor.hpp>\n"
 CLANG = ["clang++-19", "-std=c++20", "-w", "-fno-relaxed-template-template-args", "-fsyntax-only", "-Iinclude"]
-INTERNAL = {"backend", "check", "core", "tape", "Iterator", "TensorArg", "TensorOrNumber", "Group"}
+INTERNAL = {"detail", "Iterator", "TensorArg", "TensorOrNumber", "Group"}
 SHARED_BASES = {"BatchNorm", "Configured", "Loss", "Recurrent", "RecurrentCell"}
 # What C++ itself, or the comment of the class, explains.
 CONVENTIONAL = {"operator=", "operator()", "operator==", "begin", "end", "forward"}

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-namespace reel::core {
+namespace reel::detail::core {
 
 Strides row_major_strides(const Shape& shape) {
   Strides strides = shape;
@@ -59,7 +59,14 @@ Array Array::borrow(void* data, const Shape& shape, DType dtype) {
   return result;
 }
 
-Array Array::share_unseen() const {
+Array Array::over(Ref<Storage> storage, DType dtype) {
+  Array result(std::move(storage), dtype, Array());
+  result.count_ = 1;
+  return result;
+}
+
+Array Array::share_result() const {
+  if (!storage_->unshared()) return *this;
   storage_->add_unseen(1);
   Array result(Ref(storage_.get()), dtype_, *this);
   result.data_ = data_;
@@ -157,4 +164,4 @@ std::optional<Array> Array::viewed_as(const Shape& shape) const {
   return view(shape, strides);
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

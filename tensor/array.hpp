@@ -6,7 +6,7 @@
 #include "shape.hpp"
 #include "storage.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// The steps between neighbours on each axis, in elements. Never negative.
 using Strides = Shape;
@@ -21,6 +21,8 @@ class Array {
   static Array like(const Array& model, DType dtype);
   /// Contiguous, over host memory that stays the caller's.
   static Array borrow(void* data, const Shape& shape, DType dtype);
+  /// A scalar at the start of a storage, to take views of.
+  static Array over(Ref<Storage> storage, DType dtype);
 
   bool defined() const { return static_cast<bool>(storage_); }
   const Shape& shape() const { return shape_; }
@@ -42,8 +44,8 @@ class Array {
   bool is_dense() const { return contiguous_ || is_permuted_dense(); }
   /// Whether two of its elements are the same memory.
   bool is_expanded() const;
-  /// Whether it may be overwritten without anyone seeing.
-  bool is_exclusive() const { return storage_->unshared() && !storage_->may_change_unseen() && is_dense(); }
+  /// Whether it may be overwritten without anyone seeing, given how many arrays over its storage the caller holds.
+  bool is_exclusive(int held = 1) const { return storage_->references() == held && !storage_->may_change_unseen() && is_dense(); }
   /// Whether the memory from its first to its last element meets that of `other`, whoever owns either.
   bool may_overlap(const Array& other) const;
   /// Its axes, from the largest stride to the smallest.
@@ -57,8 +59,8 @@ class Array {
   Array expanded(const Shape& shape) const;
   /// Empty if the strides do not allow it.
   std::optional<Array> viewed_as(const Shape& shape) const;
-  /// A copy of an array that no other thread can reach yet, which is cheaper to count.
-  Array share_unseen() const;
+  /// A copy of an op's result. If that is new, no other thread can reach it, and counting needs no atomic step.
+  Array share_result() const;
 
  private:
   Array(Ref<Storage> storage, DType dtype, const Array& layout);
@@ -81,4 +83,4 @@ Strides row_major_strides(const Shape& shape);
 /// The order that undoes `order`.
 Axes inverse_order(const Axes& order);
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -13,6 +13,9 @@
 #include "tensor/cuda_places.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 namespace fs = std::filesystem;

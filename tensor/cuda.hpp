@@ -7,7 +7,7 @@
 
 #include "device.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// The table of a GPU, or null and what is missing.
 const Backend* open_gpu(int index, std::string& problem);
@@ -15,4 +15,4 @@ const Backend* open_gpu(int index, std::string& problem);
 /// The GPUs that have been used.
 std::vector<const Backend*> opened_gpus();
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

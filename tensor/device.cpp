@@ -13,6 +13,9 @@
 
 namespace reel {
 
+using namespace detail;
+
+
 Device Device::cuda(int index) {
   if (index < 0) core::fail("Device::cuda: the index must not be negative, got {}", index);
   Device device;
@@ -54,7 +57,7 @@ void empty_cache() {
   for (const core::Backend* gpu : core::opened_gpus()) core::launch(*gpu, &core::Backend::empty_cache);
 }
 
-namespace core {
+namespace detail::core {
 namespace {
 
 const Backend& pick_tier() {
@@ -98,5 +101,5 @@ void throw_mixed_devices(const char* op, const Backend& a, const Backend& b) {
   fail("{}: got tensors on {} and on {}. Move one with to(device).", op, device_of(a), device_of(b));
 }
 
-}  // namespace core
+}  // namespace detail::core
 }  // namespace reel

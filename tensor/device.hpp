@@ -59,7 +59,7 @@ void synchronize();
 /// Returns cached buffers to the system.
 void empty_cache();
 
-namespace core {
+namespace detail::core {
 
 using backend::Backend;
 
@@ -82,5 +82,5 @@ void launch(const Backend& on, Entry Backend::* entry, const Args&... args) {
   launch(on, on.*entry, args...);
 }
 
-}  // namespace core
+}  // namespace detail::core
 }  // namespace reel

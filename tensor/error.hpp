@@ -12,7 +12,7 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-namespace core {
+namespace detail::core {
 
 /// Calls `f`, whose standard containers grow with its input, and turns their lack of memory into an Error.
 template <class F>
@@ -26,5 +26,5 @@ auto report_memory(const char* op, F f) {
   }
 }
 
-}  // namespace core
+}  // namespace detail::core
 }  // namespace reel

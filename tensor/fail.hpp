@@ -14,13 +14,15 @@
 #include "error.hpp"
 #include "shape.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// Shapes, dtypes and devices as their text; anything else as it is.
 template <class T>
 decltype(auto) printable(const T& value) {
   if constexpr (std::is_same_v<T, Shape> || std::is_same_v<T, DType> || std::is_same_v<T, Device>) {
     return to_string(value);
+  } else if constexpr (std::is_same_v<T, Count>) {
+    return int64_t{value};
   } else {
     return value;
   }
@@ -40,4 +42,4 @@ template <class... Args>
   throw Error(text<Args...>(format, args...));
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// Makes fork() wait for a global mutex. Else the child might get it locked, by a thread that the child does not have.
 /// Call it once, to initialise a global.
@@ -14,4 +14,4 @@ bool hold_across_fork() {
   return pthread_atfork([] { kMutex.lock(); }, unlock, unlock) == 0;
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -5,7 +5,7 @@
 
 #include "../backends/formulas.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 namespace {
 
 using backend::MapCall;
@@ -149,4 +149,4 @@ Array reshaped(const Array& x, const Shape& shape) {
   return clone(x).view(shape, row_major_strides(shape));
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -6,7 +6,7 @@
 
 #include "array.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// An array that broadcasts to the result, or a number.
 struct MapInput {
@@ -40,4 +40,4 @@ Array reshaped(const Array& x, const Shape& shape);
 /// Booleans as the bytes that they are, for the kernel families that have no boolean form.
 constexpr DType as_number(DType dtype) { return dtype == DType::boolean ? DType::u8 : dtype; }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -4,7 +4,7 @@
 
 #include "map.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 namespace {
 
 /// An operand as the kernel wants it, copied only if its strides do not fit.
@@ -68,4 +68,4 @@ void matmul_into(const Array& out, const Array& a, const Array& b, const MatmulO
                              out.data(), options.bias ? options.bias->data() : nullptr, options.accumulate});
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -4,7 +4,7 @@
 
 #include "array.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 struct MatmulOptions {
   bool transpose_a = false;  ///< Swaps the last two axes, without the cost of a view.
@@ -17,4 +17,4 @@ struct MatmulOptions {
 /// have any shape of the right count.
 void matmul_into(const Array& out, const Array& a, const Array& b, const MatmulOptions& options = {});
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

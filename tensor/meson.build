@@ -2,6 +2,7 @@ sources += files(
   'array.cpp',
   'cuda.cpp',
   'device.cpp',
+  'indexing.cpp',
   'map.cpp',
   'matmul.cpp',
   'number.cpp',
@@ -11,6 +12,7 @@ sources += files(
   'reduce.cpp',
   'shape.cpp',
   'storage.cpp',
+  'versions.cpp',
 )
 subdir('formats')
 

@@ -14,7 +14,7 @@ std::string to_string(DType dtype) {
 
 std::ostream& operator<<(std::ostream& out, DType dtype) { return out << to_string(dtype); }
 
-namespace core {
+namespace detail::core {
 
 bool Number::fits(DType dtype) const {
   if (is_float(dtype) || dtype == DType::boolean || (dtype == DType::i64 && !is_float(kind_))) return true;
@@ -29,5 +29,5 @@ void Number::require_fit(const char* op, DType dtype) const {
   if (!fits(dtype)) fail("{}: {} does not fit in {}; use a wider dtype", op, as<double>(), dtype);
 }
 
-}  // namespace core
+}  // namespace detail::core
 }  // namespace reel

@@ -13,7 +13,7 @@ namespace reel {
 std::string to_string(DType dtype);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
-namespace core {
+namespace detail::core {
 
 /// A plain C++ number. Integers stay exact, but one beyond i64 becomes a float.
 class Number {
@@ -65,5 +65,5 @@ constexpr bool lower_kind(DType a, DType b) {
   return (!is_float(a) && is_float(b)) || (a == DType::boolean && b != DType::boolean);
 }
 
-}  // namespace core
+}  // namespace detail::core
 }  // namespace reel

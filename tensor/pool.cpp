@@ -10,7 +10,7 @@
 #include "fail.hpp"
 #include "fork_safe.hpp"
 
-namespace reel::core::pool {
+namespace reel::detail::core::pool {
 
 constinit thread_local SmallBlocks small_blocks{};
 
@@ -150,4 +150,4 @@ bool keeps_blocks() { return kKeepsBlocks; }
 
 int64_t system_allocations() { return allocations.load(std::memory_order_relaxed); }
 
-}  // namespace reel::core::pool
+}  // namespace reel::detail::core::pool

@@ -9,7 +9,7 @@
 #include <new>
 #include <utility>
 
-namespace reel::core::pool {
+namespace reel::detail::core::pool {
 
 inline constexpr std::size_t kAlignment = 64;
 inline constexpr std::size_t kLargestSmall = 64 << 10;
@@ -82,4 +82,4 @@ struct Allocator {
   bool operator==(const Allocator&) const = default;
 };
 
-}  // namespace reel::core::pool
+}  // namespace reel::detail::core::pool

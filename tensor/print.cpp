@@ -9,7 +9,7 @@
 #include "fail.hpp"
 #include "map.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 namespace {
 
 constexpr int64_t kMostShown = 1000, kEdge = 3;
@@ -102,4 +102,4 @@ void print_values(std::ostream& out, const Array& x) {
   out << result;
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -4,9 +4,9 @@
 
 #include "array.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// The values in nested braces and aligned columns. Above 1000 elements, only the three at each end of each axis.
 void print_values(std::ostream& out, const Array& x);
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -4,8 +4,12 @@
 #include <utility>
 
 #include "fork_safe.hpp"
+#include "side_effects.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 std::mutex state_mutex;
@@ -13,7 +17,6 @@ std::mutex state_mutex;
 RandomState shared_state;
 thread_local RandomState* local_state = nullptr;
 thread_local core::Replay* replay = nullptr;
-thread_local bool is_repeating = false;
 
 template <class F>
 RandomState with_state(F f) {
@@ -31,7 +34,7 @@ RandomState random_state() {
 }
 
 void set_random_state(RandomState new_state) {
-  if (replay && core::Replay::repeating()) return;
+  if (replay && core::NoSideEffects::is_active()) return;
   with_state([&](RandomState& state) { return state = new_state; });
 }
 
@@ -44,19 +47,12 @@ LocalRandom::~LocalRandom() {
   replay = outer_replay_;
 }
 
-namespace core {
+namespace detail::core {
 
-Replay::Replay(std::vector<RandomState>& log, const Options& options)
-    : log_(log), options_(options), outer_(std::exchange(replay, this)) {
-  options_.repeats = std::exchange(is_repeating, is_repeating || options.repeats);
-}
+Replay::Replay(std::vector<RandomState>& log, std::optional<uint64_t> seed)
+    : log_(log), seed_(seed), outer_(std::exchange(replay, this)) {}
 
-Replay::~Replay() {
-  replay = outer_;
-  is_repeating = options_.repeats;
-}
-
-bool Replay::repeating() { return is_repeating; }
+Replay::~Replay() { replay = outer_; }
 
 RandomState Replay::draw(Replay* innermost) {
   if (!innermost) return with_state([](RandomState& state) { return RandomState{state.seed, state.stream++}; });
@@ -64,7 +60,7 @@ RandomState Replay::draw(Replay* innermost) {
   if (innermost->next_ == log.size()) {
     // Far from the first streams of the seed, which may have made the computation's inputs.
     constexpr uint64_t kOwnStreams = uint64_t{1} << 62;
-    const auto& seed = innermost->options_.seed;
+    const auto& seed = innermost->seed_;
     log.push_back(seed ? RandomState{*seed, kOwnStreams + log.size()} : draw(innermost->outer_));
   }
   return log[innermost->next_++];
@@ -82,5 +78,5 @@ Array random(backend::Distribution distribution, const Shape& shape, DType dtype
   return result;
 }
 
-}  // namespace core
+}  // namespace detail::core
 }  // namespace reel

@@ -8,9 +8,9 @@
 
 namespace reel {
 
-namespace core {
+namespace detail::core {
 class Replay;
-}
+}  // namespace detail::core
 
 /// All that random numbers depend on. Each call that draws takes the next stream, whatever its size or device.
 struct RandomState {
@@ -38,10 +38,10 @@ class LocalRandom {
  private:
   RandomState state_;
   RandomState* outer_;
-  core::Replay* outer_replay_;
+  detail::core::Replay* outer_replay_;
 };
 
-namespace core {
+namespace detail::core {
 
 /// Takes the next stream.
 RandomState draw_stream();
@@ -50,26 +50,18 @@ RandomState draw_stream();
 /// lives, this thread takes its streams from `log`, in order, and adds to the log once that runs out.
 class Replay {
  public:
-  struct Options {
-    /// Whether the computation is a repetition, whose side effects are not wanted.
-    bool repeats = false;
-    /// New streams come from this seed, and leave the program's random state alone.
-    std::optional<uint64_t> seed = {};
-  };
-  [[nodiscard]] Replay(std::vector<RandomState>& log, const Options& options);
+  /// With a seed, new streams come from that, and leave the program's random state alone.
+  [[nodiscard]] explicit Replay(std::vector<RandomState>& log, std::optional<uint64_t> seed = {});
   Replay(const Replay&) = delete;
   Replay& operator=(const Replay&) = delete;
   ~Replay();
-
-  /// Whether this thread is repeating a computation. A layer then leaves its running statistics alone.
-  static bool repeating();
 
  private:
   friend RandomState draw_stream();
   static RandomState draw(Replay* innermost);
 
   std::vector<RandomState>& log_;
-  Options options_;
+  std::optional<uint64_t> seed_;
   std::size_t next_ = 0;
   Replay* outer_;
 };
@@ -78,5 +70,5 @@ class Replay {
 Array random(backend::Distribution distribution, const Shape& shape, DType dtype, const Backend& on,
              uint64_t range = 0);
 
-}  // namespace core
+}  // namespace detail::core
 }  // namespace reel

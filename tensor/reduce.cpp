@@ -4,7 +4,7 @@
 
 #include "map.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 namespace {
 
 DType result_dtype(ReduceOp op, DType dtype) {
@@ -97,4 +97,4 @@ Array scan(ReduceOp op, const Array& x, int axis, ScanOptions options) {
   return result;
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -4,7 +4,7 @@
 
 #include "array.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 using backend::ReduceOp;
 
@@ -25,4 +25,4 @@ struct ScanOptions {
 /// Running sums or products. Integers become i64.
 Array scan(ReduceOp op, const Array& x, int axis, ScanOptions options = {});
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -8,7 +8,7 @@
 #include <sys/single_threaded.h>
 #endif
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// Whether the process has never started a thread, and so needs no atomic steps. shared_ptr asks the same.
 inline bool is_single_threaded() {
@@ -22,7 +22,8 @@ inline bool is_single_threaded() {
 /// The base of whatever a Ref points to. A new object has one reference.
 class Counted {
  public:
-  bool unshared() const { return references_.load(std::memory_order_acquire) == 1; }
+  int32_t references() const { return references_.load(std::memory_order_acquire); }
+  bool unshared() const { return references() == 1; }
   void add_reference() const {
     if (is_single_threaded()) return add_unseen(1);
     references_.fetch_add(1, std::memory_order_relaxed);
@@ -77,4 +78,4 @@ class Ref {
   T* object_ = nullptr;
 };
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -7,6 +7,9 @@
 
 namespace reel {
 
+using namespace detail;
+
+
 void Shape::too_many_axes() { core::fail("a tensor has at most {} axes", backend::kMaxRank); }
 
 Shape Shape::inserting(int axis, int64_t size) const {
@@ -39,7 +42,7 @@ std::string to_string(const Shape& shape) {
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape) { return out << to_string(shape); }
 
-namespace core {
+namespace detail::core {
 namespace {
 
 int resolve_below(const char* op, int64_t axis, int limit, const Shape& shape) {
@@ -109,5 +112,5 @@ backend::Lines lines_of(const Shape& shape, int axis) {
   return {shape.product(0, axis), shape[axis], shape.product(axis + 1, shape.rank())};
 }
 
-}  // namespace core
+}  // namespace detail::core
 }  // namespace reel

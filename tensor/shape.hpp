@@ -44,7 +44,7 @@ class Shape {
 
   /// Appends an axis.
   void push_back(int64_t size) {
-    if (rank_ == backend::kMaxRank) too_many_axes();
+    if (rank_ == detail::backend::kMaxRank) too_many_axes();
     sizes_[rank_++] = size;
   }
   /// A copy with `size` inserted before `axis`.
@@ -72,7 +72,7 @@ class Shape {
  private:
   [[noreturn]] static void too_many_axes();
 
-  int64_t sizes_[backend::kMaxRank] = {};
+  int64_t sizes_[detail::backend::kMaxRank] = {};
   int rank_ = 0;
 };
 
@@ -82,6 +82,18 @@ struct Axis {
   int64_t value;
 };
 
+namespace detail {
+
+/// An integer option, which takes a `size_t` too without a warning about narrowing.
+struct Count {
+  constexpr Count(Integer auto count) : value(static_cast<int64_t>(count)) {}
+  constexpr operator const int64_t&() const { return value; }
+  constexpr operator int64_t&() { return value; }
+  int64_t value;
+};
+
+}  // namespace detail
+
 /// One axis or several, as `1` or `{0, 2}`. To a reduction, none means all.
 using Axes = Shape;
 
@@ -89,7 +101,7 @@ using Axes = Shape;
 std::string to_string(const Shape& shape);
 std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
-namespace core {
+namespace detail::core {
 
 /// `axis` in [0, rank), or an error from `op`. A scalar counts as having one axis.
 int resolve_axis(const char* op, Axis axis, const Shape& shape);
@@ -111,5 +123,5 @@ bool broadcasts_to(const Shape& from, const Shape& to);
 /// `shape` as lines along `axis`.
 backend::Lines lines_of(const Shape& shape, int axis);
 
-}  // namespace core
+}  // namespace detail::core
 }  // namespace reel

@@ -2,7 +2,7 @@
 
 #include "pool.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 namespace {
 
 // On the CPU the elements follow the header, in the same block.
@@ -48,6 +48,7 @@ Ref<Storage> Storage::borrow(void* data, int64_t bytes) {
 }
 
 void destroy(Storage* storage) noexcept {
+  if (storage->stamps) storage->stamps = {};
   if (holds_elements(*storage)) return pool::release(storage, block_bytes(storage->bytes));
   if (const Backend& on = *storage->backend; !storage->borrowed && storage->data) {
     if (on.activate) on.activate(on.cuda_index);
@@ -56,4 +57,4 @@ void destroy(Storage* storage) noexcept {
   pool::release(storage, kHeader);
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

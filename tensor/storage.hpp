@@ -5,20 +5,30 @@
 #include "device.hpp"
 #include "ref.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
+
+struct Storage;
+void destroy(Storage* storage) noexcept;
 
 /// A buffer on one device, which views share.
 struct Storage : Counted {
   bool borrowed = false;            ///< The memory is the user's.
   bool exposed = false;             ///< The user has been given a pointer to write through.
+  std::atomic<bool> watched = false;  ///< Someone has noted the version since the last whole write.
   std::atomic<int32_t> leases = 0;  ///< How many mutable xtensor views of it there are.
   const Backend* backend = nullptr;
   void* data = nullptr;
   int64_t bytes = 0;
-  uint64_t version = 0;  ///< Counts writes, so that backward can tell whether what it saved has changed.
-  /// Counts writes that went on the tape: [0] through tensors that share history, [1] through detached ones.
-  uint32_t rewrites[2] = {};
-  const char* last_rewriter = nullptr;
+  // See versions.hpp.
+  uint64_t version = 0, last_whole_write = 0;
+  Ref<Storage> stamps;
+
+  /// Counts a write against every element.
+  void note_whole_write() noexcept {
+    last_whole_write = ++version;
+    watched.store(false, std::memory_order_relaxed);
+    stamps = {};
+  }
 
   /// Whether the user may write to the elements, and no version would tell.
   bool may_change_unseen() const { return borrowed || exposed || leases.load(std::memory_order_relaxed) > 0; }
@@ -27,6 +37,4 @@ struct Storage : Counted {
   static Ref<Storage> borrow(void* data, int64_t bytes);
 };
 
-void destroy(Storage* storage) noexcept;
-
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// UTF-8 text that stays text inside SVG, or any other XML. Control characters, which XML forbids, become spaces.
 inline std::string escape_xml(std::string_view text) {
@@ -20,4 +20,4 @@ inline std::string escape_xml(std::string_view text) {
   return escaped;
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

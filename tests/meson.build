@@ -4,21 +4,42 @@ if not doctest.found() or not xtensor.found()
   subdir_done()
 endif
 
-# Each folder adds to this.
 test_sources = files(
+  'autograd/derivatives/custom_op_test.cpp',
+  'autograd/derivatives/derivatives_test.cpp',
+  'autograd/derivatives/gradcheck_rates_test.cpp',
+  'autograd/derivatives/gradcheck_test.cpp',
+  'autograd/derivatives/inspect_test.cpp',
   'autograd/ops/elementwise_rows.cpp',
   'autograd/ops/layout_rows.cpp',
   'autograd/ops/reduction_rows.cpp',
+  'autograd/subscripts.cpp',
   'autograd/tape.cpp',
   'autograd/tensors.cpp',
   'autograd/writes.cpp',
+  'autograd/xtensor.cpp',
   'backends/kernels.cpp',
   'main.cpp',
+  'nn/checkpoints.cpp',
+  'nn/csv.cpp',
   'nn/data.cpp',
+  'nn/layers/attention.cpp',
+  'nn/layers/attention_rows.cpp',
+  'nn/layers/convolution.cpp',
+  'nn/layers/convolution_rows.cpp',
+  'nn/layers/dropout.cpp',
+  'nn/layers/embedding.cpp',
+  'nn/layers/norm_rows.cpp',
+  'nn/layers/norms.cpp',
+  'nn/layers/recurrent.cpp',
+  'nn/layers/recurrent_rows.cpp',
+  'nn/layers/settings.cpp',
   'nn/loss_rows.cpp',
   'nn/losses.cpp',
   'nn/metrics.cpp',
   'nn/modules.cpp',
+  'nn/training.cpp',
+  'nn/weights.cpp',
   'properties/hosting.cpp',
   'properties/huge.cpp',
   'properties/misuse.cpp',
@@ -26,22 +47,22 @@ test_sources = files(
   'properties/programs.cpp',
   'properties/random_program.cpp',
   'properties/threads.cpp',
+  'pytorch/core_test.cpp',
+  'pytorch/fixture.cpp',
+  'pytorch/image_test.cpp',
+  'pytorch/sequence_test.cpp',
+  'pytorch/subscripts_test.cpp',
   'support/checks.cpp',
   'support/op_table.cpp',
   'support/reference.cpp',
   'tensor/array.cpp',
   'tensor/random.cpp',
 )
-subdir('autograd/derivatives')
-subdir('nn/image')
-subdir('nn/io')
-subdir('nn/sequence')
-subdir('nn/training')
-subdir('pytorch')
 
 # The work is in the library, so the tests themselves are built for a short compile.
 test_objects = static_library('reel_test_cases', test_sources,
   cpp_args: ['-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS'],
+  cpp_pch: '../pch/tests.hpp',
   dependencies: [reel_dep, doctest, xtensor],
   override_options: ['optimization=0'],
   build_by_default: false,

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
-#include "../engine.hpp"
+#include "../tape/engine.hpp"
 #include "../inspect/watch.hpp"
-#include "../record.hpp"
+#include "../ops/op.hpp"
 
 namespace reel {
-namespace tape {
+
+using namespace detail;
+
+namespace detail::tape {
 
 struct CustomDefinition : Op, std::enable_shared_from_this<CustomDefinition> {
   std::string label;
@@ -155,7 +158,7 @@ void custom_backward(Backward& pass) {
     saved.push_back(pass.builds_graph() ? dead_end(definition, values, inputs) : Tensor(values));
   }
   // The backward may write to the gradient, so it must be nobody else's.
-  const bool usable = pass.owns_grad() && pass.grad().is_contiguous();
+  const bool usable = owns_grad(pass) && pass.grad().is_contiguous();
   const Tensor grad = usable ? Tensor(pass.take_grad()) : pass.grad().clone();
 
   EscapeDetector detector;
@@ -163,7 +166,7 @@ void custom_backward(Backward& pass) {
   {
     std::optional<Watch> watch;
     if (pass.builds_graph()) watch.emplace(detector);
-    gradients = checked_results(definition.name, definition.user_backward(inputs, pass.result(), grad, saved));
+    gradients = definition.user_backward(inputs, pass.result(), grad, saved);
   }
   require_fit(definition.name, inputs, gradients);
   inputs.push_back(grad);
@@ -177,7 +180,7 @@ void custom_backward(Backward& pass) {
 
 /// Runs the user's forward as one op, whose inner ops are hidden from the tape and its observers.
 Array run_forward(const CustomDefinition& definition, const Tensors& inputs, std::vector<Array>& extras) {
-  const Override hidden(this_thread.observer, nullptr);
+  const Unobserved hidden;
   ForwardWatcher watcher(definition.name, inputs);
   std::optional<Watch> watch;
   const Override nested(is_in_watched_forward, is_in_watched_forward || this_thread.grad_enabled);
@@ -221,13 +224,6 @@ void throw_argument_count(const char* op, std::size_t count) {
   core::fail("{}: the function does not take {} tensors. Give one input for each of its arguments.", op, count);
 }
 
-Tensors checked_results(const char* op, Tensors results) {
-  for (const Tensor& result : results) {
-    if (result.defined() && this_thread.grad_enabled) require_current(op, result.state());
-  }
-  return results;
-}
-
 Function custom_function(const Op& op) {
   if (op.backward != custom_backward) return {};
   return [definition = static_cast<const CustomDefinition&>(op).shared_from_this()](const Tensors& inputs) {
@@ -235,7 +231,7 @@ Function custom_function(const Op& op) {
   };
 }
 
-}  // namespace tape
+}  // namespace detail::tape
 
 CustomOp::CustomOp(std::string name, tape::CustomForward forward, tape::CustomBackward backward) {
   const auto definition = std::make_shared<tape::CustomDefinition>();

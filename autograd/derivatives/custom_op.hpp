@@ -6,7 +6,7 @@
 #include "function.hpp"
 
 namespace reel {
-namespace tape {
+namespace detail::tape {
 
 struct Op;
 struct CustomDefinition;
@@ -23,18 +23,18 @@ struct BackwardError : Error {
 /// The op as a function that can be called again, or empty if it is not a custom op.
 Function custom_function(const Op& op);
 
-}  // namespace tape
+}  // namespace detail::tape
 
 /// An op that `custom_op` made. The tape keeps it alive for as long as it needs it.
 class CustomOp {
  public:
-  CustomOp(std::string name, tape::CustomForward forward, tape::CustomBackward backward);
+  CustomOp(std::string name, detail::tape::CustomForward forward, detail::tape::CustomBackward backward);
 
   /// Runs the forward, and records it if an input needs a gradient.
   Tensor operator()(const Tensors& inputs) const;
 
  private:
-  std::shared_ptr<const tape::CustomDefinition> definition_;
+  std::shared_ptr<const detail::tape::CustomDefinition> definition_;
 };
 
 /// An op with a backward of your own, written with tensors or on raw pointers.

@@ -8,7 +8,7 @@
 
 #include "../tensor.hpp"
 
-namespace reel::tape {
+namespace reel::detail::tape {
 
 using Function = std::function<Tensors(const Tensors&)>;
 
@@ -16,8 +16,6 @@ using Function = std::function<Tensors(const Tensors&)>;
 inline constexpr std::size_t kMaxArguments = 8;
 
 [[noreturn]] void throw_argument_count(const char* op, std::size_t count);
-/// Throws if a write through a view has outdated one of them, which would otherwise pass for a constant.
-Tensors checked_results(const char* op, Tensors results);
 
 template <std::size_t>
 using Argument = const Tensor&;
@@ -53,12 +51,13 @@ auto call(const char* op, F& f, const Tensors& in) {
 
 /// What `f` returns: a Tensor or Tensors.
 template <class F, class X>
-using ResultOf = decltype(call<X>("", std::declval<F&>(), Tensors()));
+using ResultOf = std::conditional_t<
+    std::is_convertible_v<decltype(call<X>("", std::declval<F&>(), Tensors())), Tensor>, Tensor, Tensors>;
 
 /// `f`, or a reference to it, as a Function.
 template <class X = Tensors, class F>
 Function as_function(const char* op, F f) {
-  return [op, f = std::move(f)](const Tensors& in) mutable { return checked_results(op, Tensors{call<X>(op, f, in)}); };
+  return [op, f = std::move(f)](const Tensors& in) mutable { return Tensors{call<X>(op, f, in)}; };
 }
 
-}  // namespace reel::tape
+}  // namespace reel::detail::tape

@@ -3,10 +3,10 @@
 #include "../grad.hpp"
 #include "../ops/creation.hpp"
 #include "../ops/shape.hpp"
-#include "../record.hpp"
+#include "../ops/op.hpp"
 #include "derivatives.hpp"
 
-namespace reel::tape {
+namespace reel::detail::tape {
 namespace {
 
 /// The function's own handles on its inputs: what it captures stays a constant, even if that is an input too.
@@ -123,4 +123,4 @@ Products hessian_vector(const Function& f, const Tensors& inputs, const Tensors&
   return finished({outputs, pull_back(gradient_of_scalar("hvp", outputs, own), v, own, options.create_graph)}, options);
 }
 
-}  // namespace reel::tape
+}  // namespace reel::detail::tape

@@ -7,15 +7,16 @@
 #include <unordered_set>
 
 #include "../../tensor/random.hpp"
+#include "../../tensor/side_effects.hpp"
 #include "../grad.hpp"
 #include "../inspect/trace.hpp"
 #include "../inspect/watch.hpp"
 #include "../ops/elementwise.hpp"
 #include "../ops/reductions.hpp"
-#include "../record.hpp"
+#include "../ops/op.hpp"
 #include "derivatives.hpp"
 
-namespace reel::tape {
+namespace reel::detail::tape {
 namespace {
 
 /// An array as it was when the function read it.
@@ -23,8 +24,8 @@ struct Read {
   core::Array array;
   uint64_t version;
 
-  explicit Read(const Tensor& x) : array(x.array()), version(array.storage().version) {}
-  bool changed() const { return array.storage().version != version; }
+  explicit Read(const Tensor& x) : array(x.array()), version(core::watch(array)) {}
+  bool changed() const { return core::changed_since(array, version); }
 };
 
 Tensor lasting_values(const core::Array& array) {
@@ -45,11 +46,11 @@ struct Run : Observer {
   void on_forward(const Op& op, std::span<const Tensor* const> inputs, const Tensor& result) override {
     if (!was_recorded(op, result)) return;
     const core::Ref<Node>& node = result.state().node;
-    known_.insert(node.get());
     nodes.push_back(node);
     for (const Tensor* input : inputs) {
       const Node* from = input && input->defined() ? input->state().node.get() : nullptr;
-      if (from && known_.insert(from).second) captured.emplace_back(*input);
+      const bool is_older = from && from->sequence <= start_;
+      if (is_older && known_.insert(from).second) captured.emplace_back(*input);
     }
   }
   void on_backward(Node& /*node*/, const Tensor& /*grad*/, std::span<const Tensor> /*given*/) override {}
@@ -57,7 +58,7 @@ struct Run : Observer {
   /// Numbers that another result would hardly share.
   Tensors fingerprint() const {
     const NoGrad guard;
-    const Override hidden(this_thread.observer, nullptr);
+    const Unobserved hidden;
     Tensors norms;
     for (const Tensor& output : outputs) {
       if (!output.defined() || !output.requires_grad() || output.numel() == 0) continue;
@@ -74,6 +75,7 @@ struct Run : Observer {
   }
 
  private:
+  const uint64_t start_ = this_thread.latest_sequence;
   std::unordered_set<const Node*> known_;
 };
 
@@ -91,9 +93,16 @@ class Segment {
 
   /// Calls the function, and empties the nodes that lead to its outputs.
   Tensors run_and_empty(const Tensors& inputs) {
-    const core::Replay replay(draws_, {});
-    const uint64_t start = latest_sequence;
-    Run run(function_, inputs);
+    const core::Replay replay(draws_);
+    const uint64_t start = this_thread.latest_sequence;
+    // Both runs get handles of their own, so that an argument never turns out to be a captured tensor in only one.
+    Tensors own;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      own.push_back(inputs[i].defined() ? Tensor(inputs[i].array()) : Tensor());
+      if (inputs_[i].had_history) own[i].state().node = inputs[i].state().node;
+      own[i] = own[inputs_[i].first_place];
+    }
+    Run run(function_, own);
     if (std::any_of(reads_.begin(), reads_.end(), std::mem_fn(&Read::changed))) {
       core::fail("recompute: the function changed its input in place, so it cannot run again. Write to a clone().");
     }
@@ -102,7 +111,7 @@ class Segment {
     const std::vector<Node*> leading = nodes_in_order(run.outputs, start);
     const std::unordered_set<const Node*> needed(leading.begin(), leading.end());
     for (const core::Ref<Node>& node : run.nodes) {
-      emptied_.push_back({needed.contains(node.get()) ? node.get() : nullptr, node->saved_count});
+      emptied_.push_back({needed.contains(node.get()) ? node.get() : nullptr, node->saved().size()});
     }
     for (const auto& [node, saved_count] : emptied_) {
       if (!node || saved_count == 0) continue;
@@ -122,8 +131,9 @@ class Segment {
           "Write to a clone(), or only after the backward pass. An optimizer's step() is such a write.");
     }
     const GradMode mode(true);
-    const Override hidden(this_thread.observer, nullptr);
-    const core::Replay replay(draws_, {.repeats = true});
+    const Unobserved hidden;
+    const core::Replay replay(draws_);
+    const core::NoSideEffects again;
     Tensors inputs;
     for (const auto& [values, had_history, first_place] : inputs_) {
       inputs.push_back(had_history ? Tensor(values.array()).set_requires_grad() : values);
@@ -157,14 +167,14 @@ class Segment {
   };
   struct Emptied {
     Node* node;  ///< Every gate leads to it, and so keeps it alive. Null if no output depends on it.
-    int saved_count;
+    std::size_t saved_count;
   };
 
   bool repeats_first(const Run& run) const {
     const auto same_node = [](const Emptied& first, const core::Ref<Node>& again) {
       return !first.node || (std::string_view(first.node->op->name) == again->op->name &&
                              first.node->shape == again->shape && first.node->dtype == again->dtype &&
-                             first.node->backend == again->backend && first.saved_count == again->saved_count);
+                             first.node->backend == again->backend && first.saved_count == again->saved().size());
     };
     // Not exactly, since the thread count may have changed.
     const auto same_norm = [](const Tensor& a, const Tensor& b) {
@@ -204,14 +214,19 @@ Tensors run_recomputed(Function f, const Tensors& inputs) {
   const Tensors outputs = segment->run_and_empty(inputs);
   std::vector<const Tensor*> all;
   for (const Tensor& output : outputs) all.push_back(&output);
-  Tensors gated = outputs;
+  Tensors gated(outputs.size());
   for (int i = 0; i < std::ssize(outputs); ++i) {
-    if (!outputs[i].defined() || !outputs[i].requires_grad()) continue;
-    gated[i] = as_view_of(outputs[i],
-                          record(kRecompute, core::Array(outputs[i].array()), Inputs(all), {}, Gate{segment.get(), i}));
+    if (!needs_grad(outputs[i])) {
+      gated[i] = outputs[i];
+      continue;
+    }
+    // A write to a view would lead around the gate, so the result shares its elements with nothing.
+    const core::Array& values = outputs[i].array();
+    gated[i] = record(kRecompute, is_exclusive(outputs[i]) ? core::Array(values) : core::clone(values), Inputs(all), {},
+                      Gate{segment.get(), i});
     gated[i].state().node->need_extras().owned = segment;
   }
   return gated;
 }
 
-}  // namespace reel::tape
+}  // namespace reel::detail::tape

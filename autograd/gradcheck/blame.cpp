@@ -7,7 +7,7 @@
 #include "../derivatives/custom_op.hpp"
 #include "../ops/elementwise.hpp"
 
-namespace reel::check {
+namespace reel::detail::check {
 namespace {
 
 using core::text;
@@ -47,7 +47,7 @@ struct Suspect {
 
 /// An input of the call that differs between two runs, though the tape takes it for a constant; or -1.
 int moving_constant(const Trace::Call& call, const Trace::Call& moved) {
-  for (int i = 0; i < call.node->input_count; ++i) {
+  for (int i = 0; i < std::ssize(call.node->edges()); ++i) {
     if (call.node->edges()[i] || !call.inputs[i].defined() || !moved.inputs[i].defined()) continue;
     if (!is_float(call.inputs[i].dtype())) continue;
     const Values before = call.inputs[i].to_vector<double>(), after = moved.inputs[i].to_vector<double>();
@@ -64,7 +64,7 @@ double rounding_imbalance(const Point& point, const Trace::Step& step, const Tra
   const auto largest = [](const Tensor& x) { return x.numel() == 0 ? 0 : where(isfinite(x), abs(x), 0).max().item(); };
   const double grad = largest(step.grad);
   double terms = grad * largest(moved.result - call.result);
-  for (int i = 0; i < call.node->input_count; ++i) {
+  for (int i = 0; i < std::ssize(call.node->edges()); ++i) {
     if (!step.given[i].defined() || !call.inputs[i].defined()) continue;
     const double size = largest(call.inputs[i]);
     terms +=
@@ -174,7 +174,7 @@ std::string likely_mistake(Point& point, const Fault& fault) {
 /// Checks a custom op by itself, on the inputs that it had. Empty if that finds nothing.
 std::string check_alone(const Problem& whole, const Trace::Call& call, tape::Function function) {
   Problem problem{std::move(function), {}, whole.seed, whole.tolerance, whole.create_graph};
-  for (int i = 0; i < call.node->input_count; ++i) {
+  for (int i = 0; i < std::ssize(call.node->edges()); ++i) {
     problem.inputs.push_back({text("input {}", i), call.inputs[i], static_cast<bool>(call.node->edges()[i])});
   }
   Point point(problem);
@@ -226,4 +226,4 @@ GradcheckReport blame(Point& point, const Fault& fault) {
           text("the backward of {} {}{}{}", op, finite ? "is wrong" : "gives NaN or an infinity", symptom, details)};
 }
 
-}  // namespace reel::check
+}  // namespace reel::detail::check

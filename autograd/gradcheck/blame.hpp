@@ -5,7 +5,7 @@
 #include "gradcheck.hpp"
 #include "search.hpp"
 
-namespace reel::check {
+namespace reel::detail::check {
 
 /// A failure; or inconclusive, if a kink at this very point, or rounding in a backward, explains the fault.
 GradcheckReport blame(Point& point, const Fault& fault);
@@ -17,4 +17,4 @@ inline constexpr const char* kWrongFactor = "a constant factor";
 /// The likely mistake behind a fault, where the gradient's pattern shows one; else empty.
 std::string diagnose(Point& point, const Fault& fault);
 
-}  // namespace reel::check
+}  // namespace reel::detail::check

@@ -6,7 +6,7 @@
 #include "../../tensor/fail.hpp"
 #include "blame.hpp"
 
-namespace reel::check {
+namespace reel::detail::check {
 namespace {
 
 using std::abs;
@@ -115,4 +115,4 @@ std::string diagnose(Point& point, const Fault& fault) {
   return {};
 }
 
-}  // namespace reel::check
+}  // namespace reel::detail::check

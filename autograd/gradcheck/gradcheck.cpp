@@ -12,7 +12,7 @@
 #include "blame.hpp"
 
 namespace reel {
-namespace check {
+namespace detail::check {
 namespace {
 
 using core::text;
@@ -193,7 +193,7 @@ GradcheckReport run(const tape::Function& function, const Tensors& inputs, const
                     const GradcheckOptions& options) {
   require_valid(options);
   const GradMode mode(true);
-  const tape::Override hidden(tape::this_thread.observer, nullptr);
+  const tape::Unobserved hidden;
   const auto on_arguments = [&](const Tensors& all) {
     return function({all.begin(), all.begin() + std::ssize(inputs)});
   };
@@ -216,7 +216,7 @@ GradcheckReport run(const tape::Function& function, const Tensors& inputs, const
   return report;
 }
 
-}  // namespace check
+}  // namespace detail::check
 
 std::ostream& operator<<(std::ostream& out, Verdict verdict) {
   constexpr const char* kNames[] = {"pass", "fail", "inconclusive"};

@@ -42,7 +42,7 @@ struct GradcheckReport {
 /// The verdict, the reason and the seed.
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
 
-namespace check {
+namespace detail::check {
 
 using Named = std::vector<std::pair<std::string, Tensor>>;
 
@@ -56,29 +56,29 @@ concept Module = requires(const M& module) {
 GradcheckReport run(const tape::Function& function, const Tensors& inputs, const Named& state,
                     const GradcheckOptions& options);
 
-}  // namespace check
+}  // namespace detail::check
 
 /// Checks the gradients of `function`, which takes one `Tensors` or plain tensors and returns one or several.
 /// It checks the inputs that require a gradient or, if none does, all float inputs. It works on copies.
 template <class F>
-  requires(!check::Module<std::remove_cvref_t<F>>)
+  requires(!detail::check::Module<std::remove_cvref_t<F>>)
 [[nodiscard]] GradcheckReport gradcheck(F&& function, const Tensors& inputs, const GradcheckOptions& options = {}) {
-  return check::run(tape::as_function("gradcheck", std::ref(function)), inputs, {}, options);
+  return detail::check::run(detail::tape::as_function("gradcheck", std::ref(function)), inputs, {}, options);
 }
 
 /// The same for a function that uses `module`, whose parameters are checked too. The module is left as it was, but no
 /// other thread may use it meanwhile.
-template <check::Module M, class F>
+template <detail::check::Module M, class F>
 [[nodiscard]] GradcheckReport gradcheck(const M& module, F&& function, const Tensors& inputs,
                                         const GradcheckOptions& options = {}) {
-  check::Named state = module.named_parameters();
+  detail::check::Named state = module.named_parameters();
   for (auto& buffer : module.named_buffers()) state.push_back(std::move(buffer));
-  return check::run(tape::as_function("gradcheck", std::ref(function)), inputs, state, options);
+  return detail::check::run(detail::tape::as_function("gradcheck", std::ref(function)), inputs, state, options);
 }
 
 /// The same for the module's `forward`.
 template <class M>
-  requires check::Module<std::remove_cvref_t<M>>
+  requires detail::check::Module<std::remove_cvref_t<M>>
 [[nodiscard]] GradcheckReport gradcheck(M&& module, const Tensors& inputs, const GradcheckOptions& options = {}) {
   const auto forward = [&](const auto&... in) -> decltype(module.forward(in...)) { return module.forward(in...); };
   return gradcheck(module, forward, inputs, options);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace reel::check {
+namespace reel::detail::check {
 namespace {
 
 using std::abs;
@@ -134,4 +134,4 @@ std::vector<Finding> Ladder::finish() {
   return findings;
 }
 
-}  // namespace reel::check
+}  // namespace reel::detail::check

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-namespace reel::check {
+namespace reel::detail::check {
 
 using Values = std::vector<double>;
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -93,4 +93,4 @@ constexpr double extrapolate(double coarse, double fine) {
 /// Half the jump in slope at 0, from half the difference of the one-sided slopes at the same two steps.
 constexpr double extrapolate_kink(double coarse, double fine) { return fine + (fine - coarse) / (Ladder::kRatio - 1); }
 
-}  // namespace reel::check
+}  // namespace reel::detail::check

@@ -4,12 +4,13 @@
 #include <cfloat>
 #include <cmath>
 
+#include "../../tensor/side_effects.hpp"
 #include "../grad.hpp"
 #include "../inspect/watch.hpp"
 #include "../ops/creation.hpp"
-#include "../record.hpp"
+#include "../ops/op.hpp"
 
-namespace reel::check {
+namespace reel::detail::check {
 namespace {
 
 using std::abs;
@@ -80,8 +81,6 @@ class Binding {
       tape::State& other = stand_in.state();
       std::swap(own->array, other.array);
       std::swap(own->node, other.node);
-      std::swap(own->rewrites_seen, other.rewrites_seen);
-      std::swap(own->detached, other.detached);
     }
   }
   std::vector<std::pair<tape::State*, Tensor>> pairs_;
@@ -192,7 +191,8 @@ Tensors Point::leaves_at(const Sparse& direction, double step) {
 Tensors Point::call(const Tensors& leaves, tape::Trace* into) const {
   const Binding binding(problem, leaves);
   std::vector<RandomState> draws;
-  const core::Replay replay(draws, {.repeats = true, .seed = problem.seed});
+  const core::Replay replay(draws, problem.seed);
+  const core::NoSideEffects again;
   std::optional<tape::Watch> watch;
   if (into) watch.emplace(*into);
   return problem.function(leaves);
@@ -328,4 +328,4 @@ std::string Point::output_element(std::size_t element) const {
          index_text(results[part.index].shape(), element - part.first);
 }
 
-}  // namespace reel::check
+}  // namespace reel::detail::check

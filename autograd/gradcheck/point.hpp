@@ -9,7 +9,7 @@
 #include "../inspect/trace.hpp"
 #include "ladder.hpp"
 
-namespace reel::check {
+namespace reel::detail::check {
 
 struct Input {
   std::string label;
@@ -104,4 +104,4 @@ class Point {
   std::vector<Values> roundings_;
 };
 
-}  // namespace reel::check
+}  // namespace reel::detail::check

@@ -8,7 +8,7 @@
 
 #include "../../tensor/fail.hpp"
 
-namespace reel::check {
+namespace reel::detail::check {
 namespace {
 
 using std::abs;
@@ -334,4 +334,4 @@ Values nudged(const Point& point, std::mt19937_64& random, double size, std::siz
   return values;
 }
 
-}  // namespace reel::check
+}  // namespace reel::detail::check

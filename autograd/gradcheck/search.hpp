@@ -4,7 +4,7 @@
 
 #include "point.hpp"
 
-namespace reel::check {
+namespace reel::detail::check {
 
 /// A derivative on which the tape and finite differences disagree.
 struct Fault {
@@ -27,4 +27,4 @@ Outcome search(Point& point);
 /// The inputs, with those in a range moved a little: towards 0, or up from it, which stays inside most domains.
 Values nudged(const Point& point, std::mt19937_64& random, double size, std::size_t first, std::size_t count);
 
-}  // namespace reel::check
+}  // namespace reel::detail::check

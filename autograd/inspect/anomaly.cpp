@@ -4,6 +4,9 @@
 #include "watch.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 /// In order of severity.

@@ -5,12 +5,12 @@
 
 #include "../../tensor/map.hpp"
 
-namespace reel::tape {
+namespace reel::detail::tape {
 
 std::vector<Node*> nodes_in_order(std::span<const Tensor> results, uint64_t after) {
   std::unordered_set<const Node*> seen;
   std::vector<Node*> ops, ordered;
-  const auto node_of = [](const Tensor& x) { return x.defined() ? x.state().node.get() : nullptr; };
+  const auto node_of = [](const Tensor& x) { return x.defined() ? x.state().current_node() : nullptr; };
   const auto reach_op = [&](Node* node) {
     if (node && !node->is_leaf() && node->sequence > after && seen.insert(node).second) ops.push_back(node);
   };
@@ -38,8 +38,8 @@ const Trace::Call* Trace::call_of(const Node* node) const {
 void Trace::on_forward(const Op& op, std::span<const Tensor* const> inputs, const Tensor& result) {
   if (!was_recorded(op, result)) return;
   const core::Ref<Node>& node = result.state().node;
-  Call call{node, Tensors(node->input_count), Tensor(core::clone(result.array())), {}};
-  for (int i = 0; i < node->input_count; ++i) {
+  Call call{node, Tensors(node->edges().size()), Tensor(core::clone(result.array())), {}};
+  for (std::size_t i = 0; i < node->edges().size(); ++i) {
     const Node* edge = node->edges()[i].get();
     if (const Call* maker = call_of(edge)) {
       call.inputs[i] = maker->result;
@@ -61,4 +61,4 @@ void Trace::on_backward(Node& node, const Tensor& grad, std::span<const Tensor> 
   }
 }
 
-}  // namespace reel::tape
+}  // namespace reel::detail::tape

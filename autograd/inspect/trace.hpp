@@ -5,9 +5,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "../thread_state.hpp"
+#include "../tape/observer.hpp"
 
-namespace reel::tape {
+namespace reel::detail::tape {
 
 /// The nodes that `results` depend on, in recording order, with each leaf just before its first use. A node's index
 /// here is its place on the tape. Ops with a sequence number up to `after` are left out.
@@ -15,7 +15,8 @@ std::vector<Node*> nodes_in_order(std::span<const Tensor> results, uint64_t afte
 
 /// Whether the op that an observer is shown went on the tape. A write under NoGrad leaves its target an older node.
 inline bool was_recorded(const Op& op, const Tensor& result) {
-  return this_thread.grad_enabled && result.requires_grad() && result.state().node->op == &op;
+  const Node* node = result.state().node.get();
+  return this_thread.grad_enabled && node && node->op == &op;
 }
 
 class Trace : public Observer {
@@ -48,4 +49,4 @@ class Trace : public Observer {
   std::size_t placed_inside_ = 0;  ///< How many calls have had their `inside` settled.
 };
 
-}  // namespace reel::tape
+}  // namespace reel::detail::tape

@@ -9,6 +9,9 @@
 #include "watch.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using core::text;
@@ -72,7 +75,7 @@ struct Listing {
     entry.name = node.extras ? one_line(node.extras->name) : "";
     entry.shape = text("{} {}", node.dtype, node.shape);
     if (call) entry.value = call->result;
-    for (int i = 0; i < node.input_count; ++i) {
+    for (int i = 0; i < std::ssize(node.edges()); ++i) {
       const Node* edge = node.edges()[i].get();
       const Tensor value = call ? call->inputs[i] : Tensor();
       const int place = entry.edges.emplace_back(edge ? places_.at(edge) : -1);
@@ -156,7 +159,7 @@ RecordTape::RecordTape() : state_(std::make_unique<State>()) {}
 RecordTape::~RecordTape() = default;
 
 std::string tape_table(const Tensor& x, const TapeOptions& options) {
-  const tape::Override hidden(tape::this_thread.observer, nullptr);
+  const tape::Unobserved hidden;
   const Listing listing("tape_table", x, options);
   std::vector<std::vector<std::string>> rows{{"#", "name", "op", "shape"}};
   if (recording) rows.front().insert(rows.front().end(), {"value", "grad"});
@@ -183,7 +186,7 @@ std::string tape_table(const Tensor& x, const TapeOptions& options) {
 }
 
 std::string tape_dot(const Tensor& x, const TapeOptions& options) {
-  const tape::Override hidden(tape::this_thread.observer, nullptr);
+  const tape::Unobserved hidden;
   const Listing listing("tape_dot", x, options);
   std::string dot =
       "digraph tape {\n  rankdir=LR;\n"

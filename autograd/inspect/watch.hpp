@@ -1,8 +1,8 @@
 #pragma once
 
-#include "../thread_state.hpp"
+#include "../tape/observer.hpp"
 
-namespace reel::tape {
+namespace reel::detail::tape {
 
 /// Shows this thread's ops to `observer` until the end of the scope, and then to whoever was watching before.
 /// The observer's own ops are seen by nobody.
@@ -22,7 +22,7 @@ class Watch final : Observer {
  private:
   template <class Tell>
   void tell_both(Tell tell) {
-    const Override hidden(this_thread.observer, nullptr);
+    const Unobserved hidden;
     tell(observer_);
     if (outer_) tell(*outer_);
   }
@@ -40,4 +40,4 @@ class Watch final : Observer {
   Observer* outer_;
 };
 
-}  // namespace reel::tape
+}  // namespace reel::detail::tape

@@ -2,9 +2,10 @@
 
 #include <bit>
 
-#include "../write.hpp"
+#include "../tape/write.hpp"
+#include "op.hpp"
 
-namespace reel::tape {
+namespace reel::detail::tape {
 namespace {
 
 using core::Array;
@@ -32,12 +33,10 @@ class Call {
         numbers_ |= 1U << i;
         continue;
       }
-      const State& state = tensors_[i]->state();
+      State& state = tensors_[i]->state();
       inputs_[i].array = &state.array;
       meet(name, state.array);
-      if (!may_record) continue;
-      require_current(name, state);
-      if (state.node) reads_ |= op.traits.reads[i];
+      if (may_record && state.current_node()) reads_ |= op.traits.reads[i];
     }
     if (!model_) core::fail("{}: at least one argument must be a tensor", name);
     if (!is_float(dtype_)) settle_integer_dtype(name);
@@ -71,27 +70,20 @@ class Call {
     core::map_into(out, op_.kernel, dtype_, {inputs_, static_cast<std::size_t>(arity_)});
   }
 
-  /// A node that has saved the inputs, and has room for the result. An input in `overwritten` is saved as a copy.
-  core::Ref<Node> make_node(const Array& result, int donor, const core::Storage* overwritten = nullptr) const {
-    const unsigned saved = reads_ & ~numbers_ & (2 * formula::kResult - 1);
-    const bool keeps_numbers = (reads_ & numbers_) != 0;
-    core::Ref<Node> node =
-        Node::make(op_, result, arity_, std::popcount(saved), keeps_numbers ? sizeof(Constants) : alignof(Constants));
-    auto* constants = static_cast<Constants*>(node->attributes());
-    constants->dtype = dtype_;
-    node->releases_saved = node->releases_saved || keeps_numbers;  // So that x * 2 acts as x * tensor(2) does.
+  /// Saves what the formula's derivatives read. `tensors` are the operands, or copies of them.
+  core::Ref<Node> node_for(const Array& result, Inputs tensors) const {
+    Keep keep{.inputs = reads_ & (formula::kResult - 1), .result = saves_result()};
+    for (int i = 0; i < arity_; ++i) keep.constants |= input_bit(i, op_.traits.reads[i] == 0);
+    if ((reads_ & numbers_) == 0) return make_node(op_, result, tensors, keep, dtype_);
+    Constants constants{dtype_, {}};
     for (int i = 0; i < arity_; ++i) {
-      const Array* array = inputs_[i].array;
-      if (!array) {
-        if (keeps_numbers) constants->numbers[i] = inputs_[i].number;
-        continue;
-      }
-      if ((saved >> i & 1) != 0) node->save(i, &array->storage() == overwritten ? core::clone(*array) : Array(*array));
-      core::Ref<Node>& history = tensors_[i]->state().node;
-      if (history && op_.traits.reads[i] != 0) node->link(i, i == donor ? std::move(history) : core::Ref(history));
+      if (!tensors_[i]) constants.numbers[i] = inputs_[i].number;
     }
+    core::Ref<Node> node = make_node(op_, result, tensors, keep, constants);
+    node->releases_saved = true;  // So that x * 2 acts as x * tensor(2) does.
     return node;
   }
+  bool saves(int operand) const { return (reads_ >> operand & 1) != 0; }
   bool saves_result() const { return (reads_ & formula::kResult) != 0; }
 
   [[gnu::cold, gnu::noinline]] void tell_observer(const Tensor& result) const {
@@ -196,7 +188,7 @@ void give_fused_derivative(Backward& pass, const ElementwiseOp& op, int input, b
     if (saved && !model->is_contiguous() && model->is_expanded() && saved->shape() == grad.shape()) model = saved;
     ++count;
   });
-  const bool in_place = last && grad.dtype() == constants.dtype && pass.owns_grad();
+  const bool in_place = last && grad.dtype() == constants.dtype && owns_grad(pass);
   Tensor result = in_place ? pass.take_grad() : Tensor(Array::like(*model, constants.dtype));
   core::map_into(result.array(), op.kernel + 1 + input, constants.dtype, {arguments, count});
   pass.give(input, std::move(result));
@@ -211,13 +203,10 @@ void give_fused_derivative(Backward& pass, const ElementwiseOp& op, int input, b
   Tensor result = donor < 0 ? Tensor(call.new_result()) : Tensor();
   State& state = donor < 0 ? result.state() : operands[donor].tensor()->state();
   call.run(state.array);
-  core::Ref<Node> node;
-  if (call.recorded()) node = call.make_node(state.array, donor);
-  if (call.saves_result()) node->save(Saved::kResult, state.array.share_unseen());
-  state.node = std::move(node);
+  state.node = call.recorded() ? call.node_for(state.array, call.tensors()) : core::Ref<Node>();
   if (donor >= 0) {
-    state.detached = state.views_leaf = false;
-    state.mark_current();
+    state.history.leave();
+    state.history.is_cut_off = false;
     result = std::move(const_cast<Tensor&>(*operands[donor].tensor()));
   }
   if (this_thread.observer) call.tell_observer(result);
@@ -235,17 +224,28 @@ void apply_in_place(const char* name, const ElementwiseOp& op, const TensorOrNum
     core::fail("{}: the result is {}, which a tensor of {} cannot hold. Assign a new tensor instead.", name,
                call.result_dtype(), target.dtype());
   }
-  const Write write(name, call.tensors());
+  Write write(name, call.tensors());
   Array sources[kMaxArity];
   for (int i = 1; i < op.traits.arity; ++i) {
     if (const Tensor* source = operands[i].tensor()) call.read_instead(i, sources[i] = write.readable(source->array()));
   }
   core::Ref<Node> node;
-  if (call.recorded()) node = call.make_node(target.array(), -1, &target.array().storage());
-  call.run(target.array());
-  write.bump_version();
-  if (call.saves_result()) node->save(Saved::kResult, Array(target.array()));
-  if (node) write.set_history(std::move(node));
+  if (call.recorded()) {
+    // The backward needs the operands as they were before this write.
+    Tensor copies[kMaxArity];
+    const Tensor* tensors[kMaxArity];
+    for (int i = 0; i < op.traits.arity; ++i) {
+      tensors[i] = operands[i].tensor();
+      if (!tensors[i] || !call.saves(i) || &tensors[i]->array().storage() != &target.array().storage()) continue;
+      copies[i] = Tensor(core::clone(tensors[i]->array()));
+      copies[i].state().node = tensors[i]->state().node;
+      tensors[i] = &copies[i];
+    }
+    node = call.node_for(target.array(), {tensors, static_cast<std::size_t>(op.traits.arity)});
+    write.prepare(node);
+  }
+  write.run([&] { call.run(target.array()); });
+  if (call.saves_result()) node->saved().back() = Saved(Saved::kResult, Array(target.array()));
   if (this_thread.observer) call.tell_observer(target);
 }
 
@@ -267,4 +267,4 @@ void apply_in_place(const char* name, const ElementwiseOp& op, const TensorOrNum
   }
 }
 
-}  // namespace reel::tape
+}  // namespace reel::detail::tape

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "../../backends/formulas.hpp"
-#include "../node.hpp"
+#include "../tape/node.hpp"
 #include "elementwise.hpp"
 
 namespace reel {
@@ -17,7 +17,7 @@ Tensor scaled(Tensor factor, Tensor value);
 Tensor divided(Tensor numerator, Tensor divisor);
 Tensor absorbing_product(Tensor a, Tensor b);
 
-namespace tape {
+namespace detail::tape {
 
 struct ElementwiseOp : Op {
   int kernel;
@@ -65,5 +65,5 @@ void apply_in_place(const char* name, const Tensor& target, const Operands&... o
   apply_in_place(name, elementwise_op<F>, list);
 }
 
-}  // namespace tape
+}  // namespace detail::tape
 }  // namespace reel

@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "../../backends/formulas.hpp"
-#include "../record.hpp"
+#include "op.hpp"
 #include "creation.hpp"
 #include "elementwise.hpp"
 #include "shape.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using core::Array;

@@ -1,9 +1,12 @@
 // Ops that copy a tensor to another buffer, dtype or device.
 
-#include "../record.hpp"
+#include "op.hpp"
 #include "shape.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 constexpr tape::Op kCopy{"copy", [](tape::Backward& pass) {

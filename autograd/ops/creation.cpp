@@ -5,10 +5,13 @@
 
 #include "../../backends/formulas.hpp"
 #include "../grad.hpp"
-#include "../record.hpp"
+#include "op.hpp"
 #include "elementwise.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using backend::Distribution;
@@ -197,7 +200,7 @@ Tensor randperm(int64_t count, const TensorOptions& options) {
 
 Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOptions& options) {
   const NoGrad guard;
-  const tape::Override hidden(tape::this_thread.observer, nullptr);
+  const tape::Unobserved hidden;
   if (weights.ndim() < 1 || weights.ndim() > 2) {
     fail("multinomial: expected a vector or a matrix of weights, got shape {}", weights.shape());
   }

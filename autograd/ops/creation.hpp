@@ -18,7 +18,7 @@ struct TensorOptions {
   bool requires_grad = false;
 };
 
-namespace core {
+namespace detail::core {
 
 /// A number, or a list in braces of these. It lives only as long as the call that it is written in.
 struct Literal {
@@ -35,26 +35,26 @@ Tensor copy_from_host(const void* data, std::size_t count, DType dtype, const Sh
                       const TensorOptions& options);
 Tensor identity(int64_t rows, int64_t columns, const TensorOptions& options);
 
-}  // namespace core
+}  // namespace detail::core
 
 /// From nested braces: `tensor({{1., 2.}, {3., 4.}})`. One float among the values makes all of them floats.
-Tensor tensor(const core::Literal& values, const TensorOptions& options = {});
+Tensor tensor(const detail::core::Literal& values, const TensorOptions& options = {});
 
 /// A copy of `values`, in row-major order, that keeps their type.
 template <class T, std::size_t kExtent>
   requires Element<std::remove_const_t<T>>
 Tensor from_data(std::span<T, kExtent> values, const Shape& shape, const TensorOptions& options = {}) {
-  return core::copy_from_host(values.data(), values.size(), dtype_of<std::remove_const_t<T>>, shape, options);
+  return detail::core::copy_from_host(values.data(), values.size(), dtype_of<std::remove_const_t<T>>, shape, options);
 }
 template <class T>
-Tensor from_data(const tape::OwningSpan<T>& values, const Shape& shape, const TensorOptions& options = {}) {
+Tensor from_data(const detail::tape::OwningSpan<T>& values, const Shape& shape, const TensorOptions& options = {}) {
   return from_data(std::span<T>(values), shape, options);
 }
 template <Element T>
 Tensor from_data(const std::vector<T>& values, const Shape& shape, const TensorOptions& options = {}) {
   if constexpr (std::is_same_v<T, bool>) {
     const std::vector<uint8_t> bytes(values.begin(), values.end());
-    return core::copy_from_host(bytes.data(), bytes.size(), DType::boolean, shape, options);
+    return detail::core::copy_from_host(bytes.data(), bytes.size(), DType::boolean, shape, options);
   } else {
     return from_data(std::span(values), shape, options);
   }
@@ -65,17 +65,17 @@ Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 /// 1 everywhere.
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
 /// The dtype follows the kind of `value`.
-Tensor full(const Shape& shape, core::Number value, const TensorOptions& options = {});
+Tensor full(const Shape& shape, detail::core::Number value, const TensorOptions& options = {});
 /// The identity matrix.
-inline Tensor eye(int64_t size, const TensorOptions& options = {}) { return core::identity(size, size, options); }
+inline Tensor eye(int64_t size, const TensorOptions& options = {}) { return detail::core::identity(size, size, options); }
 Tensor eye(int64_t rows, Integer auto columns, const TensorOptions& options = {}) {
-  return core::identity(rows, static_cast<int64_t>(columns), options);
+  return detail::core::identity(rows, static_cast<int64_t>(columns), options);
 }
 
 /// From `start`, or 0, up to but not including `stop`. It is i64 if all arguments are integers.
-Tensor arange(core::Number stop, const TensorOptions& options = {});
-Tensor arange(core::Number start, core::Number stop, const TensorOptions& options = {});
-Tensor arange(core::Number start, core::Number stop, core::Number step, const TensorOptions& options = {});
+Tensor arange(detail::core::Number stop, const TensorOptions& options = {});
+Tensor arange(detail::core::Number start, detail::core::Number stop, const TensorOptions& options = {});
+Tensor arange(detail::core::Number start, detail::core::Number stop, detail::core::Number step, const TensorOptions& options = {});
 /// `count` evenly spaced values, with both ends.
 Tensor linspace(double start, double stop, int64_t count, const TensorOptions& options = {});
 
@@ -85,7 +85,7 @@ Tensor rand(const Shape& shape, const TensorOptions& options = {});
 Tensor randn(const Shape& shape, const TensorOptions& options = {});
 /// Integers from `low`, or 0, up to but not including `high`.
 Tensor randint(int64_t high, const Shape& shape, const TensorOptions& options = {});
-Tensor randint(core::Number low, core::Number high, const Shape& shape, const TensorOptions& options = {});
+Tensor randint(detail::core::Number low, detail::core::Number high, const Shape& shape, const TensorOptions& options = {});
 /// 0 to count - 1 in random order.
 Tensor randperm(int64_t count, const TensorOptions& options = {});
 
@@ -108,7 +108,7 @@ Tensor zeros_like(const Tensor& model, const TensorOptions& options = {});
 /// `ones`, like `model`.
 Tensor ones_like(const Tensor& model, const TensorOptions& options = {});
 /// `full`, like `model`.
-Tensor full_like(const Tensor& model, core::Number value, const TensorOptions& options = {});
+Tensor full_like(const Tensor& model, detail::core::Number value, const TensorOptions& options = {});
 /// `rand`, like `model`.
 Tensor rand_like(const Tensor& model, const TensorOptions& options = {});
 /// `randn`, like `model`.

@@ -4,11 +4,14 @@
 #include <cmath>
 
 #include "../grad.hpp"
-#include "../record.hpp"
+#include "op.hpp"
 #include "apply.hpp"
 #include "creation.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using tape::apply;
@@ -144,7 +147,7 @@ Tensor absorbing_product(Tensor a, Tensor b) { return apply<formula::AbsorbingPr
 
 bool allclose(const Tensor& a, TensorOrNumber b, const AllcloseOptions& options) {
   const NoGrad guard;
-  const tape::Override hidden(tape::this_thread.observer, nullptr);
+  const tape::Unobserved hidden;
   const Tensor x = a.to(DType::f64);
   const Tensor y = b.tensor() ? b.tensor()->to(DType::f64) : full({}, b.number(), {DType::f64, a.device()});
   tape::require_one_device("allclose", {&x, &y});

@@ -87,8 +87,8 @@ inline Tensor clamp(const Tensor& x, const Tensor& low, const Tensor& high) {
 }
 
 struct ClampOptions {
-  std::optional<core::Number> min = {};
-  std::optional<core::Number> max = {};
+  std::optional<detail::core::Number> min = {};
+  std::optional<detail::core::Number> max = {};
 };
 /// With only one bound: `clamp(x, {.min = 0})`.
 Tensor clamp(TensorArg x, const ClampOptions& bounds);
@@ -96,7 +96,7 @@ Tensor clamp(TensorArg x, const ClampOptions& bounds);
 /// `a` where `condition` is true or nonzero, else `b`.
 Tensor where(const Tensor& condition, TensorOrNumber a, TensorOrNumber b);
 /// `x`, but `value` where `condition` is true or nonzero. The condition must broadcast to the shape of `x`.
-Tensor masked_fill(TensorArg x, const Tensor& condition, core::Number value);
+Tensor masked_fill(TensorArg x, const Tensor& condition, detail::core::Number value);
 
 struct AllcloseOptions {
   double rtol = 1e-5;

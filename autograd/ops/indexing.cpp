@@ -2,33 +2,22 @@
 
 #include <algorithm>
 
-#include "../record.hpp"
+#include "op.hpp"
+#include "../../tensor/indexing.hpp"
 #include "creation.hpp"
+#include "elementwise.hpp"
 #include "shape.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using core::Array;
 using core::fail;
+using core::Picking;
 using tape::Backward;
-
-/// How a table and the entries picked from it belong together.
-struct Picking {
-  const char* op;
-  int axis;
-  bool per_element;
-
-  void launch(backend::Kernel<backend::IndexCall> core::Backend::* kernel, const Array& table, const Array& index,
-              const Array& picked) const {
-    if (picked.count() == 0) return;
-    const backend::Lines lines = core::lines_of(table.shape(), axis);
-    core::launch(
-        table.backend(), kernel,
-        backend::IndexCall{op, core::as_number(table.dtype()), lines, picked.count() / (lines.outer * lines.inner),
-                           index.data<int64_t>(), per_element, table.data(), picked.data()});
-  }
-};
 
 Tensor pick(const Tensor& x, const Tensor& index, const Shape& shape, const Picking& how);
 Tensor add_picked(Array&& table, const Tensor& base, const Tensor& index, const Tensor& source, const Picking& how);
@@ -36,8 +25,8 @@ Tensor add_picked(Array&& table, const Tensor& base, const Tensor& index, const 
 void pick_backward(Backward& pass) {
   const auto& how = pass.attributes<Picking>();
   const Array& grad = pass.grad().array();
-  if (const Array* total = pass.accumulator(0)) {
-    return how.launch(&core::Backend::scatter_add, *total, pass.saved(1), core::contiguous(grad));
+  if (const Array* total = accumulator(pass, 0)) {
+    return core::scatter(how, *total, pass.saved(1), core::contiguous(grad));
   }
   pass.give(0, add_picked(core::full(pass.input_shape(0), 0, grad.dtype(), grad.backend()), Tensor(), pass.input(1),
                           pass.grad(), how));
@@ -54,14 +43,14 @@ constexpr tape::Op kScatterAdd{"scatter_add", scatter_add_backward};
 
 Tensor pick(const Tensor& x, const Tensor& index, const Shape& shape, const Picking& how) {
   Array result(shape, x.dtype(), x.array().backend());
-  how.launch(&core::Backend::gather, core::contiguous(x.array()), index.array(), result);
+  core::gather(how, core::contiguous(x.array()), index.array(), result);
   return tape::record(how.per_element ? kGather : kIndexSelect, std::move(result), {&x, &index},
                       {.inputs = tape::input_bit(1)}, how);
 }
 
 /// `table` starts as a copy of `base`, or as zeros if that is absent.
 Tensor add_picked(Array&& table, const Tensor& base, const Tensor& index, const Tensor& source, const Picking& how) {
-  how.launch(&core::Backend::scatter_add, table, index.array(), core::contiguous(source.array(), table.dtype()));
+  core::scatter(how, table, index.array(), core::contiguous(source.array(), table.dtype()));
   return tape::record(kScatterAdd, std::move(table), {&base, &index, &source}, {.inputs = tape::input_bit(1)}, how);
 }
 
@@ -93,6 +82,26 @@ Tensor tape::select_entries(const char* op, const Tensor& x, int axis, const Ten
   Shape shape = x.shape().without(axis);
   for (int i = 0; i < index.ndim(); ++i) shape = shape.inserting(axis + i, index.shape()[i]);
   return pick(x, as_indices(op, index), shape, {op, axis, false});
+}
+
+Tensor tape::is_last_write(const Tensor& index, int axis, int64_t length) {
+  const Array& places = index.array();
+  const Array writers(index.shape().with(axis, length), DType::i64, places.backend());
+  const Array own = core::iota(places.count(), places.backend()).view(places.shape(), places.strides());
+  const Tensor winners(Array::like(places, DType::i64));
+  core::scatter({"scatter", axis, true}, writers, places, own, true);
+  core::gather({"scatter", axis, true}, writers, places, winners.array());
+  return winners == Tensor(own);
+}
+
+Tensor flip(const Tensor& x, const Axes& axes) {
+  const core::AxisSet set = core::resolve_axes("flip", axes, x.shape());
+  Tensor result = x.ndim() == 0 ? x.clone() : x;
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (!core::contains(set, axis)) continue;
+    result = index_select(result, axis, arange(x.shape()[axis] - 1, -1, -1, {DType::i64, x.device()}));
+  }
+  return result;
 }
 
 Tensor index_select(const Tensor& x, Axis axis, const Tensor& index) {

@@ -26,12 +26,14 @@ Topk topk(const Tensor& x, int64_t k, const Options& options) {
   return topk(x, k, options.axis, options.largest);
 }
 
-namespace tape {
+namespace detail::tape {
 
 /// Integer indices as contiguous i64, or an error from `op`.
 Tensor as_indices(const char* op, const Tensor& index);
 /// index_select with indices of any shape, which replaces `axis`. Errors name `op`, a string that lasts.
 Tensor select_entries(const char* op, const Tensor& x, int axis, const Tensor& index);
+/// For a contiguous index into `length` entries of `axis`: whether no later one on its line names the same entry.
+Tensor is_last_write(const Tensor& index, int axis, int64_t length);
 
-}  // namespace tape
+}  // namespace detail::tape
 }  // namespace reel

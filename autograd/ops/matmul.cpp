@@ -1,11 +1,14 @@
 #include "matmul.hpp"
 
 #include "../../tensor/matmul.hpp"
-#include "../record.hpp"
+#include "op.hpp"
 #include "elementwise.hpp"
 #include "shape.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using core::Array;

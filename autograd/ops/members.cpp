@@ -6,7 +6,8 @@
 
 namespace reel {
 
-Tensor Tensor::operator[](Axis index) const { return select_index(*this, 0, index.value); }
+using namespace detail;
+
 
 Tensor Tensor::sum(const Axes& axes, bool keepdim) const { return reel::sum(*this, axes, keepdim); }
 Tensor Tensor::mean(const Axes& axes, bool keepdim) const { return reel::mean(*this, axes, keepdim); }

@@ -3,7 +3,7 @@
 #include "../../tensor/reduce.hpp"
 #include "shape.hpp"
 
-namespace reel::tape {
+namespace reel::detail::tape {
 
 /// Makes a set of axes one, for the ops whose kernels work along a single axis. Neighbouring axes stay where they are.
 class MergedAxes {
@@ -41,4 +41,4 @@ class MergedAxes {
   Shape permuted_, merged_;
 };
 
-}  // namespace reel::tape
+}  // namespace reel::detail::tape

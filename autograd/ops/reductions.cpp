@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "../record.hpp"
+#include "op.hpp"
 #include "apply.hpp"
 #include "creation.hpp"
 #include "merged_axes.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using core::AxisSet;
@@ -153,7 +156,7 @@ Tensor spread(const tape::Op& op, ReduceOp kind, const Tensor& x, const Axes& ax
   const auto count = static_cast<double>(core::reduced_count(x.shape(), set));
   const Reduced how{set, std::max(0.0, count - static_cast<double>(options.correction))};
   const core::Array centred = [&] {
-    const tape::Override hidden(tape::this_thread.observer, nullptr);
+    const tape::Unobserved hidden;
     return deviations(Tensor(x.array()), axes).array();
   }();
   return tape::record(op, core::reduce(kind, centred, set, keepdim, how.divisor), {&x},

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "../tensor.hpp"
+#include "subscript.hpp"
 
 namespace reel {
 
@@ -33,12 +33,15 @@ namespace reel {
 /// `x` if it is row-major with no gaps, else such a copy.
 [[nodiscard]] Tensor contiguous(const Tensor& x);
 
+/// A copy with the entries of these axes in reverse order.
+[[nodiscard]] Tensor flip(const Tensor& x, const Axes& axes);
+
 /// Joins tensors along an existing axis.
 [[nodiscard]] Tensor cat(const Tensors& tensors, Axis axis = 0);
 /// Joins tensors of one shape along a new axis.
 [[nodiscard]] Tensor stack(const Tensors& tensors, Axis axis = 0);
 /// `amounts` is {before, after} for the last axis, then for the one before it, and so on. A negative amount crops.
-[[nodiscard]] Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, core::Number value = 0);
+[[nodiscard]] Tensor pad(const Tensor& x, const std::vector<int64_t>& amounts, detail::core::Number value = 0);
 /// Zeroes the last two axes above a diagonal. A positive `diagonal` lies above the main one.
 [[nodiscard]] Tensor tril(const Tensor& x, int64_t diagonal = 0);
 /// The same for what lies below it.

@@ -2,12 +2,15 @@
 
 #include <cmath>
 
-#include "../record.hpp"
+#include "op.hpp"
 #include "apply.hpp"
 #include "merged_axes.hpp"
 #include "reductions.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using backend::SoftmaxCall;
@@ -38,7 +41,7 @@ void softmax_backward(Backward& pass) {
   }
   const Array &y = pass.saved(tape::Saved::kResult), &given = pass.grad().array();
   const bool same_layout = (y.is_contiguous() && given.is_contiguous()) || y.strides() == given.strides();
-  Tensor result = same_layout && pass.owns_grad() ? pass.take_grad() : Tensor(Array::like(y, y.dtype()));
+  Tensor result = same_layout && owns_grad(pass) ? pass.take_grad() : Tensor(Array::like(y, y.dtype()));
   if (!same_layout) core::copy_into(result.array(), given);
   if (y.count() > 0) {
     core::launch(y.backend(), &core::Backend::softmax_backward,

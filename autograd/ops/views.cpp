@@ -2,63 +2,42 @@
 
 #include <algorithm>
 
-#include "../record.hpp"
+#include "op.hpp"
 #include "shape.hpp"
 
 namespace reel {
+
+using namespace detail;
+
 namespace {
 
 using core::Array;
 using core::fail;
-using tape::as_view_of;
 using tape::Backward;
-using tape::record;
+using tape::record_view;
 
-constexpr tape::Op kReshape{"reshape", [](Backward& pass) { pass.give(0, reshape(pass.grad(), pass.input_shape(0))); }};
-constexpr tape::Op kExpand{"expand", [](Backward& pass) { pass.give(0, pass.take_grad()); }};
+constexpr tape::Op kReshape{"reshape", [](Backward& pass) { pass.give(0, reshape(pass.grad(), pass.input_shape(0))); }, true};
+constexpr tape::Op kReshapeCopy{"reshape", kReshape.backward};
+constexpr tape::Op kExpand{"expand", [](Backward& pass) { pass.give(0, pass.take_grad()); }, true};
 constexpr tape::Op kPermute{"permute", [](Backward& pass) {
                               pass.give(0, permute(pass.grad(), core::inverse_order(pass.attributes<Axes>())));
-                            }};
+ }, true};
 
 Tensor reshape_checked(const Tensor& x, const Shape& shape) {
-  return as_view_of(x, record(kReshape, core::reshaped(x.array(), shape), {&x}));
+  Array result = core::reshaped(x.array(), shape);
+  const bool is_view = &result.storage() == &x.array().storage();
+  return is_view ? record_view(kReshape, std::move(result), x) : tape::record(kReshapeCopy, std::move(result), {&x});
 }
 
 Tensor permute_checked(const Tensor& x, const Axes& order) {
-  return as_view_of(x, record(kPermute, x.array().permuted(order), {&x}, {}, order));
+  return record_view(kPermute, x.array().permuted(order), x, order);
 }
 
-struct Window {
-  int axis;
-  bool drops_axis;
-  int64_t start, length, step;
-
-  Array of(const Array& whole) const {
-    if (!drops_axis) return whole.sliced(axis, start, length, step);
-    return whole.view(whole.shape().without(axis), whole.strides().without(axis), start * whole.strides()[axis]);
-  }
-};
-
-Tensor take_window(const Tensor& x, const Window& window);
-
-/// Slicing's adjoint: zeros, with the input in the window.
-constexpr tape::Op kUnslice{"unslice",
-                            [](Backward& pass) { pass.give(0, take_window(pass.grad(), pass.attributes<Window>())); }};
-
-void slice_backward(Backward& pass) {
-  const auto& window = pass.attributes<Window>();
-  const Array& grad = pass.grad().array();
-  // Adding into the window keeps a loop over x[t] linear in time.
-  if (const Array* total = pass.accumulator(0)) return core::add_into(window.of(*total), grad);
-  Array whole = core::full(pass.input_shape(0), 0, grad.dtype(), grad.backend());
-  core::copy_into(window.of(whole), grad);
-  pass.give(0, record(kUnslice, std::move(whole), {&pass.grad()}, {}, window));
-}
-
-constexpr tape::Op kSlice{"slice", slice_backward};
-
-Tensor take_window(const Tensor& x, const Window& window) {
-  return as_view_of(x, record(kSlice, window.of(x.array()), {&x}, {}, window));
+Tensor take_entries(const Tensor& x, int axis, int64_t start, int64_t length, int64_t step = 1) {
+  return tape::slice_view(x, [&](const core::Strides& strides) {
+    return tape::Window{x.shape().with(axis, length), strides.with(axis, strides[axis] * (length > 1 ? step : 1)),
+                        start * strides[axis]};
+  });
 }
 
 int axis_to_cut(const char* op, const Tensor& x, Axis axis) {
@@ -128,7 +107,7 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   if (!core::broadcasts_to(x.shape(), wanted)) {
     fail("expand: shape {} does not expand to {}: only axes of size 1 can grow", x.shape(), shape);
   }
-  return as_view_of(x, record(kExpand, x.array().expanded(wanted), {&x}));
+  return record_view(kExpand, x.array().expanded(wanted), x);
 }
 
 Tensor slice(const Tensor& x, Axis axis, int64_t start, int64_t stop, int64_t step) {
@@ -137,7 +116,7 @@ Tensor slice(const Tensor& x, Axis axis, int64_t start, int64_t stop, int64_t st
   const int64_t size = x.shape()[along];
   const auto clip = [&](int64_t bound) { return std::clamp<int64_t>(bound < 0 ? bound + size : bound, 0, size); };
   const int64_t span = clip(stop) - clip(start);
-  return take_window(x, {along, false, clip(start), span > 0 ? (span - 1) / step + 1 : 0, step});
+  return take_entries(x, along, clip(start), span > 0 ? (span - 1) / step + 1 : 0, step);
 }
 
 Tensor select_index(const Tensor& x, Axis axis, int64_t position) {
@@ -146,7 +125,10 @@ Tensor select_index(const Tensor& x, Axis axis, int64_t position) {
   if (position < -size || position >= size) {
     fail("index {} is out of range for axis {} of shape {}", position, along, x.shape());
   }
-  return take_window(x, {along, true, position < 0 ? position + size : position, 1, 1});
+  return tape::slice_view(x, [&](const core::Strides& strides) {
+    return tape::Window{x.shape().without(along), strides.without(along),
+                        (position < 0 ? position + size : position) * strides[along]};
+  });
 }
 
 Tensors split(const Tensor& x, int64_t size, Axis axis) {
@@ -165,7 +147,7 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, Axis axis) {
   int64_t start = 0;
   for (const int64_t size : sizes) {
     if (size < 0 || size > x.shape()[along] - start) break;
-    parts.push_back(take_window(x, {along, false, start, size, 1}));
+    parts.push_back(take_entries(x, along, start, size));
     start += size;
   }
   if (parts.size() != sizes.size() || start != x.shape()[along]) {

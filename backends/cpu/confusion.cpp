@@ -5,7 +5,7 @@
 #include "threads.hpp"
 #include "workspace.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 namespace {
 
 /// Adds `weight(i)` for samples [begin, end) to `cells`, and returns the first bad one, or the count of all.
@@ -64,4 +64,4 @@ Status confusion(const backend::ConfusionCall& call) {
   return call.count <= INT32_MAX ? count_all<int64_t, int32_t>(call, one) : count_all<int64_t, int64_t>(call, one);
 }
 
-}  // namespace reel::cpu
+}  // namespace reel::detail::cpu

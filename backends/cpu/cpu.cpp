@@ -2,7 +2,7 @@
 
 #include "portable.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 namespace {
 
 thread_local backend::Failure last_failure{"", 0, 0, 0};
@@ -47,4 +47,4 @@ std::vector<const backend::Backend*> supported_tiers() {
   return tiers;
 }
 
-}  // namespace reel::cpu
+}  // namespace reel::detail::cpu

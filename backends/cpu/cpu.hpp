@@ -4,9 +4,9 @@
 
 #include "../backend.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 
 /// The kernel tables that this processor can run, fastest first.
 std::vector<const backend::Backend*> supported_tiers();
 
-}  // namespace reel::cpu
+}  // namespace reel::detail::cpu

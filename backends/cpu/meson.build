@@ -1,21 +1,25 @@
 sources += files('confusion.cpp', 'ordered.cpp', 'thread_count.cpp', 'threads.cpp', 'workspace.cpp')
 
 tier_sources = files(
+  'tier/attention.cpp',
+  'tier/batch_norm.cpp',
   'tier/class_loss.cpp',
+  'tier/convolution.cpp',
   'tier/indexing.cpp',
   'tier/map.cpp',
   'tier/map_rows.cpp',
   'tier/matmul.cpp',
+  'tier/pooling.cpp',
   'tier/product.cpp',
   'tier/random.cpp',
+  'tier/recurrence.cpp',
   'tier/reduce.cpp',
+  'tier/row_norm.cpp',
   'tier/scan.cpp',
   'tier/softmax.cpp',
   'tier/step.cpp',
   'tier/table.cpp',
 )
-subdir('tier/image')
-subdir('tier/sequence')
 
 tiers = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
@@ -55,7 +59,7 @@ foreach tier, flags : tiers
   tier_libraries += static_library('reel_' + tier, tier_sources,
     cpp_args: tier_flags + frame_limit + flags + ['-DREEL_TIER=' + tier, '-DREEL_TIER_NAME="' + tier + '"', '-Dxsimd=xsimd_' + tier],
     dependencies: xsimd,
-    override_options: ['cpp_std=c++20', 'optimization=' + tier_optimization, 'unity=off'],  # These are slow each.
+    override_options: ['cpp_std=c++20', 'optimization=' + tier_optimization],
     gnu_symbol_visibility: 'hidden',
     pic: true,
   )

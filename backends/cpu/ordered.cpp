@@ -8,7 +8,7 @@
 #include "threads.hpp"
 #include "workspace.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 namespace {
 
 template <class T>
@@ -78,4 +78,11 @@ Status search(const backend::SearchCall& call) {
   return Status::ok;
 }
 
-}  // namespace reel::cpu
+Status nonzero(const backend::NonzeroCall& call) {
+  const auto [length, count, mask, places] = call;
+  // Without a branch, which a random mask would defeat: every place is written, and the false ones are written over.
+  for (int64_t i = 0, found = 0; found < count; found += mask[i++] != 0 ? 1 : 0) places[found] = i;
+  return Status::ok;
+}
+
+}  // namespace reel::detail::cpu

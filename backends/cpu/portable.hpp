@@ -4,7 +4,7 @@
 
 #include "../backend.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 
 using backend::Status;
 
@@ -14,6 +14,7 @@ Status bad_index(const char* op, int64_t value, int64_t position, int64_t limit)
 
 Status topk(const backend::TopkCall& call);
 Status search(const backend::SearchCall& call);
+Status nonzero(const backend::NonzeroCall& call);
 Status confusion(const backend::ConfusionCall& call);
 
-}  // namespace reel::cpu
+}  // namespace reel::detail::cpu

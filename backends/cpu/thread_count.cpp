@@ -13,7 +13,7 @@
 
 #include "threads.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 namespace {
 
 // 0 until they are set.
@@ -72,4 +72,4 @@ void set_thread_count(int count) { process_count = std::min(count, kMaxThreads);
 
 int exchange_own_thread_count(int count) { return std::exchange(own_count, std::min(count, kMaxThreads)); }
 
-}  // namespace reel::cpu
+}  // namespace reel::detail::cpu

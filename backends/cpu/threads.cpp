@@ -14,7 +14,7 @@
 
 #include "workspace.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 namespace {
 
 using namespace std::chrono_literals;
@@ -142,4 +142,4 @@ void run_parts(int parts, void (*body)(const void* context, int part), const voi
   }
 }
 
-}  // namespace reel::cpu
+}  // namespace reel::detail::cpu

@@ -4,7 +4,7 @@
 
 #include "../dtype.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 
 inline constexpr int kMaxThreads = 256;
 
@@ -49,4 +49,4 @@ REEL_INLINE void parallel_for(int64_t count, int parts, const Body& body) {
 REEL_INLINE constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 REEL_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-}  // namespace reel::cpu
+}  // namespace reel::detail::cpu

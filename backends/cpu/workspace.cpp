@@ -7,7 +7,7 @@
 
 #include "threads.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 
 constinit thread_local void* thread_workspace = nullptr;
 
@@ -50,4 +50,4 @@ bool allocate_workspace() {
   return thread_workspace != nullptr;
 }
 
-}  // namespace reel::cpu
+}  // namespace reel::detail::cpu

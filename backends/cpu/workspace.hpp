@@ -6,7 +6,7 @@
 
 #include "../dtype.hpp"
 
-namespace reel::cpu {
+namespace reel::detail::cpu {
 
 /// A 64-byte aligned buffer that belongs to the calling thread until its next call. Null if memory is out.
 void* scratch(int64_t bytes);
@@ -25,4 +25,4 @@ REEL_INLINE T* workspace() {
   return static_cast<T*>(__builtin_assume_aligned(thread_workspace, 64));
 }
 
-}  // namespace reel::cpu
+}  // namespace reel::detail::cpu

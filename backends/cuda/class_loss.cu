@@ -4,7 +4,7 @@
 #include "kernels.hpp"
 #include "lines.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 using formula::scaled;
@@ -67,22 +67,20 @@ class LineLoss {
       const V at_label = scaled(factor_, 0 - g);
       return team_.write(out_, [&](int64_t k) { return k == label_ ? at_label : V(0); });
     }
-    const V top = *cached_top(), rest = *cached_rest(), scale = 1 / (1 + rest);
-    // The label's probability less 1, without cancelling.
-    const V miss = (exp(formula::shifted(label_score(), top)) - 1 - rest) * scale;
+    const formula::Logits<V> line{*cached_top(), *cached_rest()};
+    const V scale = line.scale(), miss = line.miss(label_score());
     if (!smooths()) {
       const V weighted = scaled(factor_, g), per_power = scaled(weighted, scale), at_label = scaled(weighted, miss);
       const auto gradient = [&](int64_t k, V score) {
-        return select(k == label_, at_label, scaled(per_power, exp(formula::shifted(score, top))));
+        return select(k == label_, at_label, scaled(per_power, line.power(score)));
       };
       return team_.write(out_, gradient, x_);
     }
     const V weights = team_.template sum<V>([&](int64_t k) { return weight_at(k); });
-    const V total = factor_ * loss_.keep + loss_.spread * weights;
-    const V at_label = scaled(g, scaled(total, miss) + loss_.spread * (weights - factor_));
+    const formula::SmoothedLabel<V> label{factor_, weights, loss_.keep, loss_.spread};
+    const V at_label = label.label_grad(g, miss);
     const auto gradient = [&](int64_t k, V score) {
-      const V probability = exp(formula::shifted(score, top)) * scale;
-      return select(k == label_, at_label, formula::logit_grad(g, probability, loss_.spread * weight_at(k), total));
+      return select(k == label_, at_label, label.other_grad(g, line.power(score) * scale, weight_at(k)));
     };
     team_.write(out_, gradient, x_);
   }
@@ -124,10 +122,9 @@ class LineLoss {
     if (call_.scores == Scores::log_probabilities) return scaled(factor_, 0 - label_score());
     const Summary<T> line = summarise_and_cache();
     const V log_sum = log1p(line.rest);
-    const auto surprise = [&](V score) { return 0 - formula::log_probability(score, line.top, log_sum); };
-    const V loss = scaled(factor_ * loss_.keep, surprise(label_score()));
+    const V loss = formula::class_term(factor_ * loss_.keep, label_score(), line.top, log_sum);
     if (!smooths()) return loss;
-    const auto term = [&](int64_t k, V score) { return scaled(weight_at(k), surprise(score)); };
+    const auto term = [&](int64_t k, V score) { return formula::class_term(weight_at(k), score, line.top, log_sum); };
     return loss + loss_.spread * team_.template sum<V>(term, x_);
   }
 
@@ -139,9 +136,9 @@ class LineLoss {
     const Summary<T> line = summarise_and_cache();
     const V log_sum = log1p(line.rest);
     const auto term = [&](int64_t k, V score, V target) {
-      return scaled(share_at(k, target), formula::log_probability(score, line.top, log_sum));
+      return formula::class_term(share_at(k, target), score, line.top, log_sum);
     };
-    return 0 - team_.template sum<V>(term, x_, target_);
+    return team_.template sum<V>(term, x_, target_);
   }
 
   const Loss<T>& loss_;
@@ -222,4 +219,4 @@ void class_loss_backward(const ClassLossCall& call) {
   });
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -9,7 +9,7 @@
 
 #include "thread.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
@@ -68,4 +68,4 @@ REEL_DEVICE bool is_last_block(unsigned* finished) {
   return last;
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

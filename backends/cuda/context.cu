@@ -6,7 +6,7 @@
 #include "context.hpp"
 #include "entry.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 constexpr int kMostDevices = 64;
@@ -154,4 +154,4 @@ extern "C" __attribute__((visibility("default"))) const Backend* reel_cuda_open_
   return nullptr;
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -11,7 +11,7 @@
 
 struct cublasContext;
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 /// Released blocks of device memory, by size.
 struct BlockCache {
@@ -73,4 +73,4 @@ void download(void* host, const void* device, int64_t bytes);
 /// The entries, for no GPU in particular.
 Backend kernel_table();
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -7,7 +7,7 @@
 
 #include "../backend.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 struct OpenRequest {
   std::size_t table_bytes = sizeof(backend::Backend);  ///< Tells a library that was built from other sources.
@@ -20,4 +20,4 @@ inline constexpr const char* kEntryName = "reel_cuda_open_v1";
 /// Prepares a GPU, once, and returns its table. Else it returns null, and says in `problem` what is missing.
 using Entry = const backend::Backend*(const OpenRequest& request, const char** problem);
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

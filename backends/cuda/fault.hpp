@@ -4,7 +4,7 @@
 
 #include "thread.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 /// The lowest bad position of the first call that met one, as the CPU would report it. All zeros until then.
 struct Fault {
@@ -55,4 +55,4 @@ class IndexCheck {
   int64_t limit_;
 };
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -4,7 +4,7 @@
 #include "kernels.hpp"
 #include "sort.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 /// Splits an offset into an (outer, count, inner) array.
@@ -50,7 +50,8 @@ REEL_KERNEL void add_along_lines(const IndexCall call, const IndexCheck check) {
     const int64_t position = call.per_element ? offset : j, index = call.index[position];
     if (!check.accepts(index, position)) continue;
     T& entry = static_cast<T*>(call.table)[offset_in(call.lines, o, index, i)];
-    entry = (Scalar<T>(entry) + static_cast<const T*>(call.picked)[offset]).value;
+    const T picked = static_cast<const T*>(call.picked)[offset];
+    entry = call.overwrites ? picked : (Scalar<T>(entry) + picked).value;
   }
 }
 
@@ -69,7 +70,7 @@ REEL_KERNEL void key_by_index(const int64_t* indices, const Box shape, const Lin
 /// Adds picked[o, items[j], i] to table[o, keys[j], i]. The first thread of each run of equal keys adds the whole run.
 template <class T, class Sum>
 REEL_KERNEL void add_runs(const uint64_t* keys, const int64_t* items, int64_t count, const Box shape, const Lines lines,
-                          const T* picked, T* table) {
+                          const T* picked, T* table, bool overwrites) {
   if (thread_index() >= shape.size) return;
   const Box::Place at = shape.place_of(thread_index());
   const uint64_t key = keys[at.j];
@@ -81,6 +82,10 @@ REEL_KERNEL void add_runs(const uint64_t* keys, const int64_t* items, int64_t co
     if (last + leap < count && keys[last + leap] == key) last += leap;
   }
   T& entry = table[offset_in(lines, at.o, static_cast<int64_t>(key), at.i)];
+  if (overwrites) {
+    entry = picked[(at.o * count + items[last]) * lines.inner + at.i];
+    return;
+  }
   Scalar<Sum> total = entry;
 #pragma unroll 8
   for (int64_t j = at.j; j <= last; ++j) total = total + picked[(at.o * count + items[j]) * lines.inner + at.i];
@@ -88,11 +93,11 @@ REEL_KERNEL void add_runs(const uint64_t* keys, const int64_t* items, int64_t co
 }
 
 template <class T, class Sum = T>
-void sort_and_add(Pairs& pairs, int64_t count, const Lines& lines, const void* picked, void* table) {
+void sort_and_add(Pairs& pairs, int64_t count, const Lines& lines, const void* picked, void* table, bool overwrites) {
   pairs.sort(lines.length);
   const Box shape(lines.outer, count, lines.inner);
   launch(add_runs<T, Sum>, threads_for(shape.size), pairs.keys(), pairs.items(), count, shape, lines,
-         static_cast<const T*>(picked), static_cast<T*>(table));
+         static_cast<const T*>(picked), static_cast<T*>(table), overwrites);
 }
 
 REEL_KERNEL void count_up(int64_t* out, int64_t count) {
@@ -157,7 +162,7 @@ void gather(const IndexCall& call) {
          IndexCheck(call.op, call.lines.length));
 }
 
-void scatter_add(const IndexCall& call) {
+void scatter(const IndexCall& call) {
   constexpr int64_t kShortLine = 16;
   const Lines& lines = call.lines;
   const IndexCheck check(call.op, lines.length);
@@ -176,7 +181,7 @@ void scatter_add(const IndexCall& call) {
     (widens ? sort_and_add<T, Wide>
             : sort_and_add<T>)(pairs, indices.size,
                                call.per_element ? Lines{1, lines.outer * lines.length * lines.inner, 1} : lines,
-                               call.picked, call.table);
+                               call.picked, call.table, call.overwrites);
   });
 }
 
@@ -188,7 +193,7 @@ void confusion(const ConfusionCall& call) {
   if (call.dtype == DType::f64) {
     Pairs pairs(call.count);
     launch(key_by_cell, threads_for(call.count), call, check, pairs.keys(), pairs.items());
-    sort_and_add<double>(pairs, call.count, {1, cells, 1}, call.weights, call.out);
+    sort_and_add<double>(pairs, call.count, {1, cells, 1}, call.weights, call.out, false);
   } else if (!call.weights && cells <= kSamplesPerBlock) {
     launch(count_samples_by_blocks, {ceil_div(call.count, kSamplesPerBlock), kBlock, cells * sizeof(unsigned)}, call,
            check);
@@ -197,4 +202,4 @@ void confusion(const ConfusionCall& call) {
   }
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

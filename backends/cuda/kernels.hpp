@@ -4,15 +4,16 @@
 
 #include "runtime.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 void map(const MapCall& call);
 void reduce(const ReduceCall& call);
 void scan(const ScanCall& call);
 void topk(const TopkCall& call);
 void search(const SearchCall& call);
+void nonzero(const NonzeroCall& call);
 void gather(const IndexCall& call);
-void scatter_add(const IndexCall& call);
+void scatter(const IndexCall& call);
 void iota(int64_t* out, int64_t count);
 void random(const RandomCall& call);
 void dropout(const DropoutCall& call);
@@ -23,6 +24,18 @@ void class_loss(const ClassLossCall& call);
 void class_loss_backward(const ClassLossCall& call);
 void step(const StepCall& call);
 void confusion(const ConfusionCall& call);
+void convolve(const ConvolutionCall& call);
+void convolve_transposed(const ConvolutionCall& call);
+void convolve_to_weight(const ConvolutionCall& call);
+void pool(const PoolCall& call);
+void unpool(const PoolCall& call);
+void batch_norm(const BatchNormCall& call);
+void row_norm(const RowNormCall& call);
+void row_norm_backward(const RowNormCall& call);
+void attention(const AttentionCall& call);
+void attention_backward(const AttentionCall& call);
+void recurrence(const RecurrenceCall& call);
+void recurrence_backward(const RecurrenceCall& call);
 
 /// Transposes each of a batch of dense matrices, which have `rows` and `columns` in `from`.
 void transpose(DType dtype, const void* from, void* to, int64_t batches, int64_t rows, int64_t columns);
@@ -41,4 +54,4 @@ struct Gemm {
 
 void gemm(const Gemm& call);
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

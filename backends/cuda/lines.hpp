@@ -9,7 +9,7 @@
 #include "../formulas/losses.hpp"
 #include "collectives.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 /// How a launch shares out the lines.
 struct Teams {
@@ -227,4 +227,4 @@ REEL_DEVICE Summary<T> summarise(const Team<kSize>& team, const T* x) {
       Summary<T>{-formula::kInfinity, -1}, merge, [](int64_t, T value) { return Summary<T>{value, 0}; }, x);
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -10,7 +10,7 @@
 #include "kernels.hpp"
 #include "thread.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 template <class T>
@@ -307,4 +307,4 @@ void repeat_row(DType dtype, const void* row, void* to, int64_t rows, int64_t co
   copy({const_cast<void*>(row), dtype, {}, {0, 0, 1}}, to, 1, rows, columns);
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -5,7 +5,7 @@
 #include "context.hpp"
 #include "kernels.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 /// What cuBLAS recommends for Hopper. With a workspace of ours it allocates nothing during a step.
@@ -91,4 +91,4 @@ void matmul(const MatmulCall& call) {
         call.bias || call.accumulate ? 1.0 : 0.0});
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -5,7 +5,7 @@
 
 #include "context.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 /// With REEL_CUDA_CACHE=0 each tensor is an allocation of its exact size, so that a memory checker sees its bounds.
@@ -110,4 +110,4 @@ void fill_with_zeros(void* device, int64_t bytes) {
   check(cudaMemsetAsync(device, 0, bytes, stream()), "cudaMemsetAsync");
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -1,21 +1,25 @@
 # The tests compile these too, for their emulation, so the list is made even where there is no toolkit.
 cuda_sources = files(
+  'attention.cu',
+  'batch_norm.cu',
   'class_loss.cu',
   'context.cu',
+  'convolution.cu',
   'indexing.cu',
   'map.cu',
   'matmul.cu',
   'memory.cu',
   'ordered.cu',
+  'pooling.cu',
   'random.cu',
+  'recurrence.cu',
   'reduce.cu',
+  'row_norm.cu',
   'softmax.cu',
   'sort.cu',
   'step.cu',
   'table.cu',
 )
-subdir('image')
-subdir('sequence')
 
 cuda_sources_by_name = {}
 foreach source : cuda_sources

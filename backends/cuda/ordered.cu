@@ -7,7 +7,7 @@
 #include "lines.hpp"
 #include "sort.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 /// One line of a scan, in the order in which it is added up.
@@ -139,6 +139,22 @@ REEL_KERNEL void search_rows(const SearchCall call) {
   call.indices[i] = low;
 }
 
+constexpr int kMaskPerThread = 8;
+
+/// Each block takes a tile of the mask. It counts the tile's true elements, or, given where they start, places them.
+REEL_KERNEL void place_true(const NonzeroCall call, int64_t* counts, const int64_t* starts) {
+  using Scan = cub::BlockScan<int64_t, kBlock>;
+  __shared__ Scan::TempStorage storage;
+  const int64_t begin = thread_index() * kMaskPerThread, end = smaller(begin + kMaskPerThread, call.length);
+  int64_t mine = 0, before, whole;
+  for (int64_t i = begin; i < end; ++i) mine += call.mask[i] != 0 ? 1 : 0;
+  Scan(storage).ExclusiveScan(mine, before, int64_t{0}, [](int64_t a, int64_t b) { return a + b; }, whole);
+  if (!starts && threadIdx.x == 0) counts[blockIdx.x] = whole;
+  for (int64_t i = begin; starts && i < end; ++i) {
+    if (call.mask[i] != 0) call.places[starts[blockIdx.x] + before++] = i;
+  }
+}
+
 }  // namespace
 
 void scan(const ScanCall& call) {
@@ -169,6 +185,14 @@ void topk(const TopkCall& call) {
   launch(take_first, threads_for(call.rows * call.k), call, pairs.items());
 }
 
+void nonzero(const NonzeroCall& call) {
+  const int64_t tiles = ceil_div(call.length, int64_t{kBlock} * kMaskPerThread);
+  const Scratch<int64_t> counts(tiles), starts(tiles);
+  launch(place_true, {tiles}, call, counts.data(), nullptr);
+  scan({ReduceOp::sum, DType::i64, {1, tiles, 1}, false, true, counts.data(), starts.data()});
+  launch(place_true, {tiles}, call, nullptr, starts.data());
+}
+
 void search(const SearchCall& call) { launch(search_rows, threads_for(call.rows * call.count), call); }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

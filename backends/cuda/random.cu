@@ -3,7 +3,7 @@
 #include "kernels.hpp"
 #include "thread.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 /// A thread makes one Philox block, which is one pack.
@@ -55,4 +55,4 @@ void random(const RandomCall& call) {
   is_float(call.dtype) ? on_float(call.dtype, run) : run(int64_t{});
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

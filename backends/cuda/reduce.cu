@@ -4,7 +4,7 @@
 #include "kernels.hpp"
 #include "lines.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 /// A reduction to a value.
@@ -122,4 +122,4 @@ void reduce(const ReduceCall& call) {
   on_number(call.dtype, [&]<class T>(T) { reduce_as<T>(call); });
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -11,7 +11,7 @@
 
 #include "../backend.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 using namespace backend;
 
@@ -136,6 +136,7 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, const Args&... args
 /// with_float for host code: nvcc does not let that one, which kernels can call too, take a host lambda.
 template <class F>
 void on_float(DType dtype, F f) {
+  if (!is_float(dtype)) __builtin_trap();
   dtype == DType::f32 ? f(float{}) : f(double{});
 }
 
@@ -153,4 +154,4 @@ REEL_INLINE bool aligned(const T*... pointers) {
   return (reinterpret_cast<uintptr_t>(pointers) | ...) % 16 == 0;
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

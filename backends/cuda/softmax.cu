@@ -1,7 +1,7 @@
 #include "kernels.hpp"
 #include "lines.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 template <class T, int kSize>
@@ -57,4 +57,4 @@ void softmax_backward(const SoftmaxCall& call) {
   });
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

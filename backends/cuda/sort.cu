@@ -6,7 +6,7 @@
 #include "context.hpp"
 #include "sort.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 void Pairs::sort(uint64_t largest) {
   if (largest == 0) return;
@@ -29,4 +29,4 @@ void Pairs::sort(uint64_t largest) {
   half_ = key_halves.selector;
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -2,7 +2,7 @@
 
 #include "runtime.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 /// A key, and the number of the item that it belongs to. A kernel fills `keys` and `items`, and `sort` orders both.
 class Pairs {
@@ -22,4 +22,4 @@ class Pairs {
   int half_ = 0;
 };
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -6,7 +6,7 @@
 #include "fault.hpp"
 #include "kernels.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 namespace {
 
 template <class T>
@@ -92,4 +92,4 @@ void step(const StepCall& call) {
   on_float(call.dtype, [&]<class T>(T) { step_as<T>(call); });
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

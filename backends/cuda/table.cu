@@ -1,9 +1,7 @@
 #include "context.hpp"
-#include "image/kernels.hpp"
 #include "kernels.hpp"
-#include "sequence/kernels.hpp"
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 Backend kernel_table() {
   return {
@@ -22,8 +20,9 @@ Backend kernel_table() {
       .scan = entry<scan>,
       .topk = entry<topk>,
       .search = entry<search>,
+      .nonzero = entry<nonzero>,
       .gather = entry<gather>,
-      .scatter_add = entry<scatter_add>,
+      .scatter = entry<scatter>,
       .iota = entry<iota>,
       .random = entry<random>,
       .dropout = entry<dropout>,
@@ -34,9 +33,19 @@ Backend kernel_table() {
       .class_loss_backward = entry<class_loss_backward>,
       .step = entry<step>,
       .confusion = entry<confusion>,
-      .image = kImageKernels,
-      .sequence = kSequenceKernels,
+.convolve = entry<convolve>,
+.convolve_transposed = entry<convolve_transposed>,
+.convolve_to_weight = entry<convolve_to_weight>,
+.pool = entry<pool>,
+.unpool = entry<unpool>,
+.batch_norm = entry<batch_norm>,
+.row_norm = entry<row_norm>,
+.row_norm_backward = entry<row_norm_backward>,
+.attention = entry<attention>,
+.attention_backward = entry<attention_backward>,
+.recurrence = entry<recurrence>,
+.recurrence_backward = entry<recurrence_backward>,
   };
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

@@ -6,13 +6,13 @@
 #include "runtime.hpp"
 
 #define REEL_DEVICE __device__ __forceinline__
-#define REEL_KERNEL __global__ __launch_bounds__(::reel::gpu::kBlock)
+#define REEL_KERNEL __global__ __launch_bounds__(::reel::detail::gpu::kBlock)
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the index of a loop that is unrolled, so that arrays stay in
 // registers.
 #define REEL_EACH_OF(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 
 REEL_DEVICE int64_t thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
@@ -103,4 +103,4 @@ REEL_DEVICE T load_as(const void* data, DType dtype, int64_t offset) {
   }
 }
 
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu

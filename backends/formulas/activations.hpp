@@ -4,7 +4,7 @@
 
 #include "formula.hpp"
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 struct Relu {
   static constexpr Traits traits{"relu", 1, {kResult}, Domain::numbers};
@@ -113,4 +113,4 @@ struct Elu {
   REEL_FORMULA grad_a(V g, V x, V alpha) { return scaled(g, select(x <= 0, alpha * exp(select(x <= 0, x, 0)), 1)); }
 };
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

@@ -4,7 +4,7 @@
 
 #include "formula.hpp"
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 struct Copy {
   static constexpr Traits traits{"copy", 1, {kPassesGrad}, Domain::numbers};
@@ -149,4 +149,4 @@ struct LessEqual {
   REEL_FORMULA value(V a, V b) { return select(a <= b, V(1), V(0)); }
 };
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

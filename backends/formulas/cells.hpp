@@ -2,11 +2,11 @@
 
 // One time step of an LSTM or a GRU, with PyTorch's equations and order of gates.
 
-#include "../sequence.hpp"
+#include "../calls/recurrence.hpp"
 #include "activations.hpp"
 #include "functions.hpp"
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 template <class V>
 struct LstmGates {
@@ -133,4 +133,4 @@ struct TimeStep {
   }
 };
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

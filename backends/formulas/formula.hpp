@@ -13,7 +13,7 @@
   template <class V> \
   REEL_INLINE static V
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 inline constexpr int kMaxArity = 4;
 
@@ -69,4 +69,4 @@ REEL_INLINE V absorbing_product(V a, V b) {
   return select((a == 0) | (b == 0), 0, a * b);
 }
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

@@ -4,7 +4,7 @@
 
 #include "formula.hpp"
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 struct Exp {
   static constexpr Traits traits{"exp", 1, {kResult}, Domain::floats, 4};
@@ -86,4 +86,4 @@ struct Erfc {
   REEL_FORMULA grad_a(V g, V x) { return -Erf::grad_a(g, x); }
 };
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

@@ -5,7 +5,7 @@
 #include "activations.hpp"
 #include "formula.hpp"
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 /// (1 - z) softplus(x) + q z softplus(-x). Unlike the textbook form, no term cancels another, so small losses keep
 /// their relative accuracy.
@@ -104,10 +104,42 @@ REEL_INLINE V logit_grad(V g, V probability, V share, V total) {
   return scaled(g, scaled(total, probability) - share);
 }
 
+/// The logits of one position, as their largest and `rest`, and what the class losses make of them.
+template <class V>
+struct Logits {
+  V top, rest;
+
+  REEL_INLINE V power(V score) const { return exp(shifted(score, top)); }
+  /// What turns a power into a probability.
+  REEL_INLINE V scale() const { return 1 / (1 + rest); }
+  /// The probability less 1, without cancelling.
+  REEL_INLINE V miss(V score) const { return (power(score) - 1 - rest) * scale(); }
+};
+
+/// A term of the loss, given the logarithm of the line's sum of powers.
+template <class V>
+REEL_INLINE V class_term(V share, V score, V top, V log_sum) {
+  return scaled(share, 0 - log_probability(score, top, log_sum));
+}
+
+/// With a label and smoothing, every class has the share `spread * weight`, and the label `keep * label_weight` more.
+template <class V>
+struct SmoothedLabel {
+  V label_weight, all_weights, keep, spread;
+
+  REEL_INLINE V total() const { return label_weight * keep + spread * all_weights; }
+  REEL_INLINE V other_grad(V g, V probability, V weight) const {
+    return logit_grad(g, probability, spread * weight, total());
+  }
+  REEL_INLINE V label_grad(V g, V miss) const {
+    return scaled(g, scaled(total(), miss) + spread * (all_weights - label_weight));
+  }
+};
+
 /// The gradient of that loss for a probability.
 template <class V>
 REEL_INLINE V probability_grad(V g, V probability, V share) {
   return scaled(g, scaled(share, -1 / probability));
 }
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

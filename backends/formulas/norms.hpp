@@ -2,11 +2,11 @@
 
 // The statistics of batch, layer and RMS normalisation.
 
-#include "../image.hpp"
+#include "../calls/norms.hpp"
 #include "../scalar.hpp"
 #include "formula.hpp"
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 /// Maps x to (x - mean) / sqrt(variance + eps), with no step that overflows or cancels. Arrays of them hold every
 /// `unit`, then every `centre`, and so on.
@@ -162,4 +162,4 @@ class Channel {
   double count_;
 };
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

@@ -5,7 +5,7 @@
 #include "../calls.hpp"
 #include "formula.hpp"
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 using backend::StepSettings;
 
@@ -110,4 +110,4 @@ inline int state_count(backend::StepRule rule) {
   return with_rule(rule, []<class Rule>(Rule) { return Rule::kStates; });
 }
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

@@ -8,7 +8,7 @@
 #include "../scalar.hpp"
 #include "arithmetic.hpp"
 
-namespace reel::formula {
+namespace reel::detail::formula {
 
 template <class T>
 inline constexpr T kHighest = backend::convert<T>(kInfinity);
@@ -133,4 +133,4 @@ struct SafeProduct {
   }
 };
 
-}  // namespace reel::formula
+}  // namespace reel::detail::formula

@@ -18,7 +18,7 @@
 #include "reel.hpp"
 
 namespace reel {
-namespace core {
+namespace detail::core {
 
 /// The element type that holds the values of a T.
 template <class T>
@@ -48,16 +48,16 @@ auto leased_view(const char* op, const Tensor& x) {
                           std::move(strides), 0, layout);
 }
 
-}  // namespace core
+}  // namespace detail::core
 
 /// Evaluates any xtensor expression into a new tensor. It keeps the element type, or widens one that tensors lack.
 template <class E>
 Tensor from_xtensor(const xt::xexpression<E>& expression, const TensorOptions& options = {}) {
   static_assert(std::is_arithmetic_v<typename E::value_type>, "a tensor holds booleans, integers or real floats");
   using Given = std::remove_cv_t<typename E::value_type>;
-  using T = core::Widened<Given>;
+  using T = detail::core::Widened<Given>;
   const E& values = expression.derived_cast();
-  const core::Array host(core::as_shape(values.shape()), dtype_of<T>, core::cpu_backend());
+  const detail::core::Array host(detail::core::as_shape(values.shape()), dtype_of<T>, detail::core::cpu_backend());
   if (host.count() > 0) {
     const std::vector<std::size_t> shape(host.shape().begin(), host.shape().end());
     auto out = xt::adapt(host.data<T>(), static_cast<std::size_t>(host.count()), xt::no_ownership(), shape);
@@ -78,22 +78,22 @@ Tensor from_xtensor(const xt::xexpression<E>& expression, const TensorOptions& o
 template <class C>
   requires Element<typename C::value_type>
 Tensor from_blob(xt::xcontainer<C>& container) {
-  return core::borrow_buffer(container.data(), dtype_of<typename C::value_type>, core::as_shape(container.shape()),
-                             core::as_shape(container.strides()));
+  return detail::core::borrow_buffer(container.data(), dtype_of<typename C::value_type>, detail::core::as_shape(container.shape()),
+                             detail::core::as_shape(container.strides()));
 }
 
 /// A read-only xtensor view of a CPU tensor that stores T, with any strides. It copies nothing, and keeps the elements
 /// alive.
 template <Element T>
 auto xtensor_view(const Tensor& x) {
-  return core::leased_view<const T>("xtensor_view", x);
+  return detail::core::leased_view<const T>("xtensor_view", x);
 }
 
 /// The same, to write through, off the tape. Taking it and destroying it each count as a write, so a backward pass
 /// that needs the old values throws.
 template <Element T>
 auto mutable_xtensor_view(const Tensor& x) {
-  return core::leased_view<T>("mutable_xtensor_view", x);
+  return detail::core::leased_view<T>("mutable_xtensor_view", x);
 }
 
 }  // namespace reel

@@ -14,7 +14,7 @@
 #include "../../autograd/ops/shape.hpp"
 #include "../../tensor/formats/file.hpp"
 
-namespace reel::core::csv {
+namespace reel::detail::core::csv {
 namespace {
 
 /// A cell's text within the file, without quotes and spaces around it. Its address gives its line.
@@ -551,14 +551,14 @@ data::Table read_table(Cell source, int64_t size, const data::CsvOptions& option
 }
 
 }  // namespace
-}  // namespace reel::core::csv
+}  // namespace reel::detail::core::csv
 
 reel::data::Table reel::data::read_csv(const std::string& path, const CsvOptions& options) {
-  const core::Source file("read_csv", path);
+  const detail::core::Source file("read_csv", path);
   const auto read_text = [&] { return file.read_text(0, file.size(), "the table"); };
-  return core::csv::read_table(file.label(), file.size(), options, read_text);
+  return detail::core::csv::read_table(file.label(), file.size(), options, read_text);
 }
 
 reel::data::Table reel::data::parse_csv(std::string_view text, const CsvOptions& options) {
-  return core::csv::read_table("parse_csv", std::ssize(text), options, [&] { return text; });
+  return detail::core::csv::read_table("parse_csv", std::ssize(text), options, [&] { return text; });
 }

@@ -8,6 +8,9 @@
 
 namespace reel::data {
 
+using namespace detail;
+
+
 Batches::Batches(Dataset dataset, const BatchOptions& options) : dataset_(std::move(dataset)), options_(options) {
   const Shape &x = dataset_.x.shape(), &y = dataset_.y.shape();
   if (options.size < 1) core::fail("batches: the size must be at least 1, got {}", options.size);
@@ -25,7 +28,7 @@ Batches::Iterator Batches::begin() const {
   const int64_t samples = dataset_.size();
   Iterator first;
   first.dataset_ = dataset_;
-  first.size_ = std::min(options_.size, samples);
+  first.size_ = std::min<int64_t>(options_.size, samples);
   first.stop_ = options_.drop_last ? samples - samples % options_.size : samples;
   if (options_.shuffle) first.order_ = randperm(samples, {.device = dataset_.x.device()});
   return first;

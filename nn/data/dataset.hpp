@@ -24,7 +24,7 @@ struct Splits {
 };
 
 struct BatchOptions {
-  int64_t size = 1;
+  detail::Count size = 1;
   /// Draws a new order for each pass.
   bool shuffle = false;
   /// Leaves out a last batch that is smaller than the others.

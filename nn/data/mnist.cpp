@@ -8,6 +8,9 @@
 #include "../../tensor/formats/gzip.hpp"
 
 namespace reel::data {
+
+using namespace detail;
+
 namespace {
 
 namespace fs = std::filesystem;

@@ -10,13 +10,16 @@
 #include <vector>
 
 #include "../../autograd/grad.hpp"
-#include "../../autograd/node.hpp"
+#include "../../autograd/tape/node.hpp"
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../autograd/ops/indexing.hpp"
 #include "../../tensor/fail.hpp"
 
 namespace reel::distributed {
+
+using namespace detail;
+
 namespace {
 
 using core::fail;

@@ -5,9 +5,12 @@
 #include "../../autograd/grad.hpp"
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
-#include "../../autograd/record.hpp"
+#include "../../autograd/ops/op.hpp"
 
 namespace reel::metrics {
+
+using namespace detail;
+
 namespace {
 
 using core::fail;

@@ -9,6 +9,9 @@
 #include "confusion.hpp"
 
 namespace reel::metrics {
+
+using namespace detail;
+
 namespace {
 
 using core::text;

@@ -7,7 +7,7 @@
 
 #include "../map.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 namespace {
 
 struct Half {
@@ -94,4 +94,4 @@ void write_elements(const Replacement& file, const Array& values) {
   file.write(dense.data(), dense.count() * size_of(dense.dtype()));
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -9,7 +9,7 @@
 #include "../array.hpp"
 #include "file.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 static_assert(std::endian::native == std::endian::little);
 
@@ -41,4 +41,4 @@ Array read_elements(const Source& source, const StoredArray& stored, bool big_en
 /// Writes them row-major, from any layout and device.
 void write_elements(const Replacement& file, const Array& values);
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

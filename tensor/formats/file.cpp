@@ -11,7 +11,7 @@
 #include <cstring>
 #include <filesystem>
 
-namespace reel::core {
+namespace reel::detail::core {
 namespace {
 
 namespace fs = std::filesystem;
@@ -156,4 +156,4 @@ std::string excerpt(std::string_view text) {
   return "'" + shown + (length < text.size() ? "...'" : "'");
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

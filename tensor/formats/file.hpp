@@ -11,7 +11,7 @@
 
 #include "../fail.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// An open file, which it closes.
 class Descriptor {
@@ -82,4 +82,4 @@ class Replacement {
 /// Text from a file, in quotes, cut short and without control characters, for a message.
 std::string excerpt(std::string_view text);
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace reel::core {
+namespace reel::detail::core {
 
 Unpacker::Unpacker(const Source& source) : source_(source), input_(1 << 18) {
   constexpr int kGzipOnly = MAX_WBITS + 16;
@@ -44,4 +44,4 @@ int64_t Unpacker::read(void* out, int64_t count) {
   return done;
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -6,7 +6,7 @@
 
 #include "file.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 /// Reads a file from start to end, and unpacks it if it is gzipped. zlib's own gzread takes a file that is cut within
 /// its checksum for whole.
@@ -30,4 +30,4 @@ class Unpacker {
   z_stream stream_{};
 };
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -7,7 +7,7 @@
 #include "../map.hpp"
 #include "elements.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
@@ -151,4 +151,4 @@ void write_npy(const char* op, const std::string& path, const Array& values) {
   file.commit();
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

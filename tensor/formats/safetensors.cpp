@@ -8,7 +8,7 @@
 
 #include "elements.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 namespace {
 
 using Json = nlohmann::json;
@@ -209,4 +209,4 @@ void write_safetensors(const char* op, const std::string& path, const Safetensor
   file.commit();
 }
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

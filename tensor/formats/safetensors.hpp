@@ -7,7 +7,7 @@
 
 #include "elements.hpp"
 
-namespace reel::core {
+namespace reel::detail::core {
 
 struct Safetensors {
   std::map<std::string, Array> arrays;
@@ -24,4 +24,4 @@ struct SafetensorsIndex {
 SafetensorsIndex read_safetensors_index(const Source& source);
 void write_safetensors(const char* op, const std::string& path, const Safetensors& contents);
 
-}  // namespace reel::core
+}  // namespace reel::detail::core

@@ -38,19 +38,108 @@ TEST_CASE("backward notices every kind of write to what it saved") {
   CHECK_ERROR(y.backward(), "exp: its backward needs its result");
 }
 
-TEST_CASE("a write outdates the history of every other view") {
+TEST_CASE("a write reaches the base, and the views that were taken before and after it") {
   const Tensor x = leaf({{-1., 2.}, {3., -4.}});
   Tensor y = x * 1;
   const Tensor row = y[0], values = y.detach(), earlier = row + 1;
   nn::relu_(y);
-  CHECK_ERROR(row * 2, "relu_");
-  CHECK_ERROR(row.backward(make({1., 1.})), "relu_");
   CHECK(equal(values * 2, {{0, 4}, {6, 0}}));
-  CHECK(equal(grad(y[0].sum() + earlier.sum(), {x})[0], {{1, 2}, {0, 0}}));
+  const GradOptions again{.retain_graph = true};
+  CHECK(equal(grad(row.sum(), x, again), {{0, 1}, {0, 0}}));
+  CHECK(equal(grad(y[0].sum() + earlier.sum(), x, again), {{1, 2}, {0, 0}}));
 
-  const Tensor buffer = zeros({2, 2}, here());
-  buffer[0].copy_(x[0]);
-  CHECK_ERROR(buffer.sum(), "copy_");
+  const Tensor buffer = zeros({2, 2}, here()), column = buffer(all(), 1), repeated = column.expand({3, 2});
+  buffer[0] = x[1];
+  CHECK(equal(grad(buffer.sum(), x, again), {{0, 0}, {1, 1}}));
+  CHECK(equal(grad(repeated.sum(), x, again), {{0, 0}, {0, 3}}));
+  CHECK(equal(grad(column.sum(), buffer), {{0, 1}, {0, 1}}));
+}
+
+void check_to_third_order(const tape::Function& f, const Shape& shape) {
+  const Tensor x = rand(shape, here(DType::f64)) + 0.5;
+  const GradcheckReport report = gradcheck(f, {x}, {.order = 2});
+  CHECK_MESSAGE(report, report);
+  const auto slope = [&](const Tensor& at) {
+    return vjp([&](const Tensor& u) { return sum(sin(f({u})[0])); }, at, ones({}, here(DType::f64)), {true}).product;
+  };
+  const GradcheckReport higher = gradcheck(slope, {x}, {.order = 2});
+  CHECK_MESSAGE(higher, higher);
+}
+
+TEST_CASE("a recurrence, a stencil and a cache differentiate as they are written") {
+  check_to_third_order(
+      [](const Tensors& w) {
+        const Tensor u = full({4, 2}, 0.3, here(DType::f64));
+        for (int t = 0; t < 3; ++t) u[t + 1] = w[0] * u[t] * (1 - u[t]);
+        return Tensors{u};
+      },
+      {2});
+  check_to_third_order(
+      [](const Tensors& w) {
+        const Tensor u = square(w[0]);
+        for (int t = 0; t < 2; ++t)
+          u(range(1, -1)) += w[0][0] * (u(range(2, {})) - 2 * u(range(1, -1)) + u(range(0, -2)));
+        return Tensors{u};
+      },
+      {4});
+  check_to_third_order(
+      [](const Tensors& w) {
+        const Tensor keys = zeros({3, 2}, here(DType::f64)).transpose(0, 1).detach();
+        Tensor total = zeros({}, here(DType::f64));
+        for (int t = 0; t < 3; ++t) {
+          keys(all(), t) = sin(w[0] * (t + 1));
+          total = total + logsumexp(matmul(w[0], keys(all(), range(0, t + 1))));
+        }
+        return Tensors{total};
+      },
+      {2});
+}
+
+TEST_CASE("a textbook Cholesky loop differentiates as it is written") {
+  check_to_third_order(
+      [](const Tensors& x) {
+        const Tensor a = matmul(x[0], x[0].transpose(0, 1)) + eye(3, here(DType::f64)), l = zeros_like(a);
+        for (int j = 0; j < 3; ++j) {
+          const auto before = range(0, j), below = range(j + 1, {});
+          l(j, j) = sqrt(a(j, j) - square(l(j, before)).sum());
+          l(below, j) = (a(below, j) - matmul(l(below, before), l(j, before))) / l(j, j);
+        }
+        return Tensors{l};
+      },
+      {3, 3});
+}
+
+TEST_CASE("a write spoils a saved value only if it changes that value's elements") {
+  const std::function<void(const Tensor&, int)> writes[] = {
+      [](const Tensor& y, int column) { y(all(), column) = 0; },
+      [](const Tensor& y, int column) { y(make({1}), column) = 0; },
+      [](const Tensor& y, int column) { y(all(), arange(2, here(DType::i64)) == column) *= 2; },
+  };
+  for (const auto& write : writes) {
+    const Tensor x = leaf({{1., 2.}, {3., 4.}}), y = x * 1, z = square(y(all(), 0)).sum();
+    write(y, 1);
+    CHECK(equal(grad(z, x, {.retain_graph = true}), {{2, 0}, {6, 0}}));
+    write(y, 0);
+    CHECK_ERROR(z.backward(), "changed in place");
+  }
+}
+
+TEST_CASE("a slice of a view still gives that view its gradient, if it is asked for") {
+  const Tensor x = leaf({{1., 2.}, {3., 4.}}), column = x(all(), 1), y = column[0] * 3;
+  CHECK(equal(grad(y, column, {.retain_graph = true}), {3, 0}));
+  column.register_hook([](const Tensor& g) { return 2 * g; });
+  y.backward();
+  CHECK(equal(x.grad(), {{0, 6}, {0, 0}}));
+}
+
+TEST_CASE("a view that was taken under NoGrad takes no recorded write") {
+  const Tensor x = leaf({1., 2.}), y = x * 1;
+  Tensor first;
+  {
+    const NoGrad guard;
+    first = y[0];
+  }
+  CHECK_ERROR(first.copy_(x[1]), "taken under NoGrad");
 }
 
 TEST_CASE("a leaf changes only under NoGrad") {

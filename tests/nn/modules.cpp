@@ -171,32 +171,80 @@ TEST_CASE("a call reaches the forward of a class that extends a module") {
   CHECK(counter() == 1);
 }
 
-TEST_CASE("a Dropout that eval() cannot reach throws") {
-  struct Net : nn::Module {
-    nn::Dropout& added = add("added", nn::Dropout());
-    nn::Dropout forgotten;
-  } net;
-  const Tensor x = ones({100}, here());
-  const NoGrad guard;
-  CHECK(any(net.forgotten(x) == 0).item<bool>());
-  net.eval();
-  CHECK(equal(net.added(x), x));
-  CHECK_ERROR(net.forgotten(x), "pass it to add()");
-  nn::Sequential{nn::Linear(1, 1)}.train();
-  CHECK_ERROR(net.forgotten(x), "pass it to add()");
-  CHECK(any(nn::Dropout()(x) == 0).item<bool>());
-  net.forgotten.train();
-  CHECK(any(net.forgotten(x) == 0).item<bool>());
+TEST_CASE("operator() never skips a subclass's forward") {
+  struct Plain : nn::Callable<Plain> {
+    int forward() const { return is_training() ? 1 : 0; }
+  };
+  struct Open : nn::Callable<Open> {
+    virtual int forward() const { return 1; }
+  };
+  struct Hiding : Plain {
+    static int forward() { return 2; }
+  };
+  struct Overriding : Open {
+    int forward() const override { return 2; }
+  };
+  CHECK(Plain()() == 1);
+  CHECK(Overriding()() == 2);
+  CHECK_ERROR(Hiding()(), "Declare it virtual");
 }
 
-TEST_CASE("a forgotten Dropout throws in a module that has only parameters") {
-  struct Scale : nn::Module {
-    Tensor factor = parameter("factor", ones({1}));
-    nn::Dropout forgotten;
-  } scale;
-  scale.eval();
+TEST_CASE("assigning to a buffer's handle changes what the module saves") {
+  struct Average : nn::Module {
+    Tensor mean = buffer("mean", zeros({2}));
+  } first;
+  first.mean = first.mean + 1;
+  Average moved = std::move(first);
+  Tensor copy = moved.mean;
+  moved.mean = std::move(moved.mean) + 1;
+  CHECK(equal(copy, {1, 1}));
+  copy = copy * 10;
+  CHECK(equal(moved.state_dict().at("mean"), {2, 2}));
+  moved.load_state_dict({{"mean", ones({2})}});
+  moved.to(DType::f64);
+  CHECK(moved.mean.dtype() == DType::f64);
+  CHECK(equal(moved.mean, {1, 1}));
+}
+
+struct PlainDropout : nn::Callable<PlainDropout> {
+  nn::Linear& layer = add("layer", nn::Linear(2, 2));
+  nn::Dropout forgotten;
+  Tensor forward(const Tensor& x) const { return forgotten(layer(x)); }
+};
+
+TEST_CASE("a Dropout that eval() cannot reach throws in the first step, and in evaluation") {
+  PlainDropout net;
+  optim::SGD optimizer(net.parameters());
+  net.forward(ones({2})).sum().backward();
+  CHECK_ERROR(optimizer.step(), "pass it to add()");
+  net.eval();
+  CHECK_ERROR(net(ones({2})), "training inside PlainDropout");
+  net.forgotten.train();
+  CHECK(any(net(ones({100, 2})) == 0).item<bool>());
+}
+
+TEST_CASE("a layer that came after the optimizer is reported by its path") {
+  nn::Sequential net{nn::Linear(2, 2), nn::Linear(2, 2)};
+  optim::SGD optimizer(net.parameters());
+  const nn::Linear& head = net.replace(1, nn::Linear(2, 3, {.bias = false}));
+  net(ones({2})).sum().backward();
+  CHECK_ERROR(optimizer.step(), "'1.weight'");
+  optimizer.add_group(head.parameters());
+  net(ones({2})).sum().backward();
+  CHECK_NOTHROW(optimizer.step());
+}
+
+TEST_CASE("the guards let sensible programs run") {
+  nn::Sequential net{nn::Linear(2, 2), nn::Dropout(), nn::Linear(2, 1)}, other{nn::Linear(2, 1)};
+  const Tensor input = zeros({2}, {.requires_grad = true});
+  optim::SGD head(net[2].parameters()), of_input({input}), of_other(other.parameters());
+  net(input).sum().backward();
+  other(ones({2})).sum().backward();
+  for (optim::SGD* optimizer : {&head, &of_input, &of_other}) CHECK_NOTHROW(optimizer->step());
+  const nn::Dropout alone;
+  other.eval();
   const NoGrad guard;
-  CHECK_ERROR(scale.forgotten(ones({3})), "pass it to add()");
+  CHECK(any(alone(ones({100})) == 0).item<bool>());
 }
 
 TEST_CASE("a hook may convert its own module") {

@@ -13,12 +13,13 @@ int program_count() {
 }
 
 TEST_CASE("random programs give the right gradient or throw") {
-  int passed = 0, passed_with_writes = 0;
+  int threw = 0, passed = 0, passed_with_writes = 0;
   for (int seed = 0; seed < program_count(); ++seed) {
     INFO("seed ", seed);
     const RandomProgram program(seed, 3);
     const Tensor exact = program.outcome(DType::f64, Device::cpu());
     CHECK(program.outcome(DType::f64, device()).defined() == exact.defined());
+    threw += exact.defined() ? 0 : 1;
     if (!exact.defined()) continue;
     CHECK(close(program.outcome(DType::f64, device()), exact, 1e-12, 1e-13));
     CHECK(close(program.outcome(DType::f32, device()), exact, 1e-5, 1e-5));
@@ -34,7 +35,8 @@ TEST_CASE("random programs give the right gradient or throw") {
     passed_with_writes += report && program.writes() > 0 ? 1 : 0;
   }
   CHECK(passed > program_count() / 2);
-  CHECK(passed_with_writes > program_count() / 10);
+  CHECK(passed_with_writes > program_count() / 4);
+  CHECK(threw < program_count() * 2 / 5);  // These overwrite the very elements that an op has saved.
 }
 
 TEST_CASE("random programs repeat bit for bit, and agree across thread counts" * doctest::skip(device().is_cuda())) {

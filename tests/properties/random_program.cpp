@@ -8,10 +8,13 @@ using Action = Tensor (*)(Tensor& x, const Tensor& y, int64_t axis);
 #define ACTION(expression) \
   [](Tensor& x, [[maybe_unused]] const Tensor& y, [[maybe_unused]] int64_t axis) -> Tensor { return expression; }
 
+Tensor ends(const Tensor& x) { return tensor({-1, 0, -1}).to(x.device()); }
+
 // Each keeps values near 1, so that rounding errors stay small through a whole program.
 constexpr Action kWrites[] = {
     ACTION(x += y),          ACTION(x -= 0.5),     ACTION(x *= y),     ACTION(x /= 2 + square(y)),
     ACTION(nn::sigmoid_(x)), ACTION(nn::relu_(x)), ACTION(x.copy_(y)), ACTION(x[0].fill_(0.3)),
+ ACTION(x[-1] = y), ACTION(x(ellipsis(), range({}, {}, 2)) *= tanh(y)), ACTION(x(x < -0.321) = 0.25), ACTION(x(ends(x)) = sin(y)), ACTION(x(range({}, {}, -1), ellipsis()) += y / 2),
 };
 constexpr Action kOps[] = {
     ACTION(x + y),
@@ -34,6 +37,7 @@ constexpr Action kOps[] = {
     ACTION(x.clone()),
     ACTION(x.transpose(axis, -1)),
     ACTION(x[-1]),
+    ACTION(x(ellipsis(), ends(x))),
     ACTION(x.slice(axis, 0, 1)),
     ACTION(x.slice(axis, 0, x.size(axis), 2)),
     ACTION(x.flatten(axis)),
@@ -65,11 +69,7 @@ RandomProgram::RandomProgram(uint64_t seed, int64_t size) {
     writes_ += writes ? 1 : 0;
   }
   for (std::size_t i = 0; i < pool.size(); ++i) {
-    try {
-      if (pool[i].sum().requires_grad()) usable_.push_back(i);
-    } catch (const Error&) {
-      continue;  // A write has outdated its history.
-    }
+    if (pool[i].requires_grad()) usable_.push_back(i);
   }
 }
 

@@ -1,4 +1,4 @@
-"""Convolution, pooling and batch normalisation, for tests/nn/image/layers_test.cpp."""
+"""Convolution, pooling and batch normalisation, for image_test.cpp."""
 
 import torch
 from fixture import recording

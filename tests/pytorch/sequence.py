@@ -1,4 +1,4 @@
-"""Norms, embeddings, attention and recurrent layers. tests/nn/sequence/pytorch.cpp checks them."""
+"""Norms, embeddings, attention and recurrent layers. sequence_test.cpp checks them."""
 
 import math
 

@@ -12,6 +12,7 @@
 namespace test {
 
 using namespace reel;
+using namespace reel::detail;
 
 inline constexpr double kInf = std::numeric_limits<double>::infinity();
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();

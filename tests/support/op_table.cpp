@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "../../autograd/thread_state.hpp"
+#include "../../autograd/tape/observer.hpp"
 
 namespace test {
 namespace {
@@ -287,6 +287,7 @@ TEST_CASE("every op has a row in the op table") {
   }
   std::set<std::string> declared = declared_ops();
   declared.erase("linspace");  // It has a formula, but no inputs.
+  declared.erase("write_view");  // It is part of a write, which an observer sees as one op.
   REQUIRE(declared.contains("matmul"));
   REQUIRE(declared.contains("relu"));
   for (const std::string& name : declared) CHECK_MESSAGE(collector.names.contains(name), name, " has no row");

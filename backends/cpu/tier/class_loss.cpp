@@ -3,7 +3,7 @@
 #include "../../scalar.hpp"
 #include "panels.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 using formula::scaled;
@@ -99,11 +99,11 @@ class GroupLoss {
     const T* x = group_.read(x_, buffer);
     const Summary<V> line = summarise_and_cache(x);
     const V log_sum = log1p(line.rest);
-    const auto surprise = [&](V score) REEL_LAMBDA { return 0 - formula::log_probability(score, line.top, log_sum); };
-    const V loss = scaled(factor_ * keep_, surprise(label_scores()));
+    const V loss = formula::class_term(factor_ * keep_, label_scores(), line.top, log_sum);
     if (call_.smoothing == 0) return loss;
-    return loss +
-           spread_ * group_.sum([&](auto at) REEL_LAMBDA { return scaled(weight_at(at), surprise(at.load(x))); });
+    const auto term = [&](auto at)
+                          REEL_LAMBDA { return formula::class_term(weight_at(at), at.load(x), line.top, log_sum); };
+    return loss + spread_ * group_.sum(term);
   }
 
   V dense_loss() const {
@@ -115,9 +115,8 @@ class GroupLoss {
     }
     const Summary<V> line = summarise_and_cache(x, target);
     const V log_sum = log1p(line.rest);
-    return 0 - group_.sum([&](auto at) REEL_LAMBDA {
-      return scaled(share_at(at, target), formula::log_probability(at.load(x), line.top, log_sum));
-    });
+    return group_.sum(
+        [&](auto at) REEL_LAMBDA { return formula::class_term(share_at(at, target), at.load(x), line.top, log_sum); });
   }
 
   /// Writes each line as if no class were the label, and then the label's entry.
@@ -126,20 +125,19 @@ class GroupLoss {
     T* out = group_.write(out_, buffer);
     V at_label;
     const T* x = group_.read(x_, buffer);
-    const V top = group_.load_positions(tops_), rest = group_.load_positions(rests()), scale = 1 / (1 + rest);
-    const auto power = [&](V score) REEL_LAMBDA { return exp(formula::shifted(score, top)); };
-    const V miss = (power(label_scores()) - 1 - rest) * scale;  // The label's probability less 1, without cancelling.
+    const formula::Logits<V> line{group_.load_positions(tops_), group_.load_positions(rests())};
+    const V scale = line.scale(), miss = line.miss(label_scores());
     if (call_.smoothing == 0) {
       const V weighted = scaled(factor_, g), per_power = scaled(weighted, scale);
-      group_.each([&](auto at) REEL_LAMBDA { at.store(out, scaled(per_power, power(at.load(x)))); });
+      group_.each([&](auto at) REEL_LAMBDA { at.store(out, scaled(per_power, line.power(at.load(x)))); });
       at_label = scaled(weighted, miss);
     } else {
       const V weights = group_.sum([&](auto at) REEL_LAMBDA { return weight_at(at); });
-      const V total = factor_ * keep_ + spread_ * weights;
+      const formula::SmoothedLabel<V> label{factor_, weights, keep_, spread_};
       group_.each([&](auto at) REEL_LAMBDA {
-        at.store(out, formula::logit_grad(g, power(at.load(x)) * scale, spread_ * weight_at(at), total));
+        at.store(out, label.other_grad(g, line.power(at.load(x)) * scale, weight_at(at)));
       });
-      at_label = scaled(g, scaled(total, miss) + spread_ * (weights - factor_));
+      at_label = label.label_grad(g, miss);
     }
     group_.commit(out_, buffer);
     T values[V::kWidth];
@@ -297,4 +295,4 @@ Status class_loss_backward(const ClassLossCall& call) {
   });
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

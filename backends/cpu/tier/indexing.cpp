@@ -1,10 +1,10 @@
-// gather and scatter_add.
+// gather and scatter.
 
 #include "../../scalar.hpp"
 #include "kernels.hpp"
 #include "simd.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 Status check_indices(const IndexCall& call) {
@@ -73,7 +73,7 @@ int64_t work_of(const IndexCall& call) {
   return call.lines.outer * call.count * call.lines.inner * (call.per_element || call.lines.inner < 8 ? 8 : 1);
 }
 
-/// scatter_add of f32 with sums in f64, for one index per element. The columns [left, right) of table `o`.
+/// scatter of f32 with sums in f64, for one index per element. The columns [left, right) of table `o`.
 bool add_elements_widely(const IndexCall& call, int64_t o, int64_t left, int64_t right) {
   const int64_t length = call.lines.length, inner = call.lines.inner, count = call.count, width = right - left;
   auto* sums = static_cast<double*>(scratch(length * width * int64_t{sizeof(double)}));
@@ -172,9 +172,9 @@ Status gather(const IndexCall& call) {
   return Status::ok;
 }
 
-Status scatter_add(const IndexCall& call) {
+Status scatter(const IndexCall& call) {
   if (const Status status = check_indices(call); status != Status::ok) return status;
-  if (call.dtype == DType::f32 && call.count > kLongestNarrowSum) {
+  if (!call.overwrites && call.dtype == DType::f32 && call.count > kLongestNarrowSum) {
     return call.per_element || call.lines.inner == 1 ? add_elements_widely(call) : add_rows_widely(call);
   }
   // Threads share out the positions, never a line, so every sum keeps its order.
@@ -183,17 +183,20 @@ Status scatter_add(const IndexCall& call) {
   const int64_t pieces = outer > 1 ? outer : ceil_div(inner, kColumns);
   with_type(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
-      const auto add = [](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; };
+      const auto run = [&](auto visit) {
       parallel_for(pieces, parts_for(work_of(call), pieces), [&](int64_t begin, int64_t end, int /*part*/) {
         if (outer > 1) {
-          visit_pairs<T>(call, begin * call.count, end * call.count, 0, inner, add);
+          visit_pairs<T>(call, begin * call.count, end * call.count, 0, inner, visit);
         } else {
-          visit_pairs<T>(call, 0, call.count, begin * kColumns, smaller(end * kColumns, inner), add);
+          visit_pairs<T>(call, 0, call.count, begin * kColumns, smaller(end * kColumns, inner), visit);
         }
       });
+      };
+      if (call.overwrites) return run([](T& table, const T& picked) { table = picked; });
+      run([](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; });
     }
   });
   return Status::ok;
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

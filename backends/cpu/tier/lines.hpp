@@ -8,7 +8,7 @@
 #include "kernels.hpp"
 #include "simd.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 
 /// Rows up to this long are transposed into a buffer, one row per lane, so that they fill their vectors.
 inline constexpr int64_t kShortLine = 48;
@@ -238,4 +238,4 @@ REEL_INLINE auto summarise(const Group& group, const Values& x) {
   return summarise<T>(group, x, [](auto, auto) REEL_LAMBDA {});
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

@@ -6,7 +6,7 @@
 #include "map_rows.hpp"
 #include "simd.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 constexpr int64_t kTileElements = 1024;
@@ -234,4 +234,4 @@ Status map(const MapCall& call) {
   return Status::ok;
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

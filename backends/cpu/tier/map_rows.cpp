@@ -5,7 +5,7 @@
 #include "../../scalar.hpp"
 #include "simd.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 template <class Part, class T, int... kInput>
@@ -91,4 +91,4 @@ consteval RowKernels all_kernels() {
 
 constinit const RowKernels row_kernels = all_kernels();
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

@@ -3,7 +3,7 @@
 #include "../../formulas.hpp"
 #include "kernels.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 
 /// Applies one kernel to `count` adjacent elements. An input whose bit is set in `repeated` is a single element.
 using RowFunction = void (*)(int64_t count, void* out, const void* const* in, unsigned repeated);
@@ -19,4 +19,4 @@ struct RowKernels {
 
 extern const RowKernels row_kernels;
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

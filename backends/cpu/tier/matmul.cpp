@@ -2,7 +2,7 @@
 
 #include "product.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 template <class T>
@@ -88,8 +88,8 @@ REEL_INLINE void multiply_batches(const MatmulCall& call) {
 
 Status matmul(const MatmulCall& call) {
   if (!has_workspace()) return Status::out_of_memory;
-  call.dtype == DType::f32 ? multiply_batches<float>(call) : multiply_batches<double>(call);
+  with_float(call.dtype, [&]<class T>(T) { return multiply_batches<T>(call); });
   return Status::ok;
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

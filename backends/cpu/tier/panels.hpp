@@ -5,7 +5,7 @@
 
 #include "lines.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 
 /// A group of up to kMostLines lines, which keeps several vectors for each value per line. See lines.hpp.
 template <class T>
@@ -173,4 +173,4 @@ REEL_INLINE Status for_lines(const Lines& lines, int parts, const Arrays<T>& arr
   });
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

@@ -4,7 +4,7 @@
 
 #include "tile.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 constexpr int64_t kBlockDepth = 512;
@@ -176,4 +176,4 @@ template void pack_for_reuse(Operand<double> b, int64_t k, int64_t n, double* pa
 template void multiply(const Product<float>& p);
 template void multiply(const Product<double>& p);
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

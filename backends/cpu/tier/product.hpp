@@ -2,7 +2,7 @@
 
 #include "kernels.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 
 template <class T>
 struct Operand {
@@ -34,4 +34,4 @@ void multiply(const Product<T>& product);
 template <class T>
 void pack_for_reuse(Operand<T> b, int64_t k, int64_t n, T* packed);
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

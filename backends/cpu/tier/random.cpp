@@ -3,7 +3,7 @@
 #include "kernels.hpp"
 #include "simd.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 constexpr int64_t kChunk = 256;
@@ -93,4 +93,4 @@ Status dropout(const DropoutCall& call) {
   return with_float(call.dtype, [&]<class T>(T) { return in_chunks(call, drop_chunk<T>); });
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

@@ -5,7 +5,7 @@
 #include "kernels.hpp"
 #include "simd.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 /// How many neighbouring lines are reduced together when they lie across memory.
@@ -348,4 +348,4 @@ Status reduce(const ReduceCall& call) {
   return Status::ok;
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

@@ -4,7 +4,7 @@
 #include "../../scalar.hpp"
 #include "kernels.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 /// Scans `columns` neighbouring lines together, so that memory is read in order.
@@ -64,4 +64,4 @@ Status iota(int64_t* out, int64_t count) {
   return Status::ok;
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

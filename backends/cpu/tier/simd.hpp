@@ -13,7 +13,7 @@
 
 #include "../../dtype.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 
 #if defined(__AVX512F__) || defined(__aarch64__)
 inline constexpr int kVectorRegisters = 32;
@@ -338,4 +338,4 @@ void transpose(const T* from, int64_t from_stride, int64_t rows, int64_t columns
   });
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

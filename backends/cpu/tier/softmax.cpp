@@ -1,6 +1,6 @@
 #include "panels.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 template <class T, class Group>
@@ -82,4 +82,4 @@ Status softmax_backward(const SoftmaxCall& call) {
   });
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

@@ -2,7 +2,7 @@
 #include "kernels.hpp"
 #include "simd.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
 template <class Rule, class T>
@@ -51,9 +51,9 @@ void update_all(const StepCall& call) {
 
 Status step(const StepCall& call) {
   formula::with_rule(call.rule, [&]<class Rule>(Rule) {
-    call.dtype == DType::f32 ? update_all<Rule, float>(call) : update_all<Rule, double>(call);
+    with_float(call.dtype, [&]<class T>(T) { return update_all<Rule, T>(call); });
   });
   return Status::ok;
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

@@ -1,8 +1,6 @@
-#include "image/kernels.hpp"
 #include "kernels.hpp"
-#include "sequence/kernels.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 
 extern constinit const Backend table{
     .name = REEL_TIER_NAME,
@@ -13,8 +11,9 @@ extern constinit const Backend table{
     .scan = scan,
     .topk = topk,
     .search = search,
+    .nonzero = nonzero,
     .gather = gather,
-    .scatter_add = scatter_add,
+    .scatter = scatter,
     .iota = iota,
     .random = random,
     .dropout = dropout,
@@ -25,8 +24,18 @@ extern constinit const Backend table{
     .class_loss_backward = class_loss_backward,
     .step = step,
     .confusion = confusion,
-    .image = kImageKernels,
-    .sequence = kSequenceKernels,
+.convolve = convolve,
+.convolve_transposed = convolve_transposed,
+.convolve_to_weight = convolve_to_weight,
+.pool = pool,
+.unpool = unpool,
+.batch_norm = batch_norm,
+.row_norm = row_norm,
+.row_norm_backward = row_norm_backward,
+.attention = attention,
+.attention_backward = attention_backward,
+.recurrence = recurrence,
+.recurrence_backward = recurrence_backward,
 };
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

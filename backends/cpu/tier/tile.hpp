@@ -6,7 +6,7 @@
 #include "product.hpp"
 #include "simd.hpp"
 
-namespace reel::cpu::REEL_TIER {
+namespace reel::detail::cpu::REEL_TIER {
 
 inline constexpr int kTileVectors = kVectorRegisters == 32 ? 4 : 2;
 
@@ -103,4 +103,4 @@ REEL_INLINE void strip(const Strip<T>& s, int64_t rows) {
   strip_of<T, kHow, kVectors>(s, rows);
 }
 
-}  // namespace reel::cpu::REEL_TIER
+}  // namespace reel::detail::cpu::REEL_TIER

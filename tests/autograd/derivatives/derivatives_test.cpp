@@ -79,19 +79,19 @@ TEST_CASE("hooks see the whole gradient, may replace it, and can be removed") {
   CHECK_ERROR(make(1.).retain_grad(), "not on the tape");
 }
 
-TEST_CASE("a result that was written through a view does not pass for a constant") {
+TEST_CASE("a result that was written through a view has its derivatives") {
   const auto assemble = [](const Tensor& x) {
     Tensor out = zeros_like(x);
     out[0].copy_(x[0] * x[1]);
     return out;
   };
   const Tensor x = make({2., 5.});
-  CHECK_ERROR(jacobian(assemble, x), "changed in place");
-  CHECK_ERROR(jvp(assemble, x, x), "changed in place");
+  CHECK(equal(jacobian(assemble, x), {{5, 2}, {0, 0}}));
+  CHECK(equal(jvp(assemble, x, x).product, {20, 0}));
   const auto op = custom_op(
       "assembled", [](const Tensors& in) { return in[0].sum(); },
       [&](const Tensors& in, const Tensor&, const Tensor&) { return Tensors{assemble(in[0])}; });
-  CHECK_ERROR(hessian([&](const Tensor& v) { return op({v}); }, x), "changed in place");
+  CHECK(equal(hessian([&](const Tensor& v) { return op({v}); }, x), {{5, 2}, {0, 0}}));
 }
 
 TEST_CASE("a generic lambda gets what the user passed, and a module is a function") {

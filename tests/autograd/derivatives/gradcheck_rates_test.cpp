@@ -21,9 +21,9 @@ using Backward = Tensors (*)(In in, T out, T grad);
 constexpr TensorOptions kF64{.dtype = DType::f64};
 Tensor normal(const Shape& shape) { return randn(shape, kF64); }
 Tensor positive(const Shape& shape) { return rand(shape, kF64) + 0.5; }
-Tensor exact(const core::Literal& values) { return tensor(values, kF64); }
+Tensor exact(const detail::core::Literal& values) { return tensor(values, kF64); }
 /// The awkward values, and some ordinary ones.
-Tensors among(const core::Literal& values) { return {cat({exact(values), positive({3})})}; }
+Tensors among(const detail::core::Literal& values) { return {cat({exact(values), positive({3})})}; }
 
 Tensors vector() { return {cat({normal({4}), -positive({1}), positive({1})})}; }
 Tensors positive_vector() { return {positive({6})}; }
@@ -189,9 +189,9 @@ const Correct kCorrect[] = {
   {"max of a tie", [] { return among({2., 2., 2.}); }, [](In in) { return in[0].max(); }},
   {"max of a near tie", [] { return Tensors{1 + 1e-9 * normal({4})}; }, [](In in) { return in[0].max(); }},
   {"maximum of equals", [] { return Tensors(2, normal({4})); }, [](In in) { return maximum(in[0], in[1]); }},
-  {"median of equals", [] { return Tensors{ones({5}, kF64)}; }, [](In in) { return topk(in[0], 3).values[2]; }, false},
+  {"median of equals", [] { return Tensors{ones({5}, kF64)}; }, [](In in) -> Tensor { return topk(in[0], 3).values[2]; }, false},
   {"median of equals as one op", [] { return Tensors{ones({3}, kF64)}; }, [](In in) {
-     return opaque([](In x) { return topk(x[0], 2).values[1]; },
+     return opaque([](In x) -> Tensor { return topk(x[0], 2).values[1]; },
                    [](In x, T, T g) { return Tensors{g * (arange(3) == topk(x[0], 2).indices[1])}; }, in); }, false},
   {"sorted ties", [] { return among({1., 1., 1.}); }, [](In in) { return topk(in[0], 6).values; }, false},
   {"floor at whole numbers", [] { return among({1., -2.}); }, [](In in) { return floor(in[0]) + in[0]; }, false},

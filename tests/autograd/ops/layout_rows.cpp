@@ -110,6 +110,24 @@ std::vector<Row> indexing_rows() {
          [=](Args x) { return scatter_add(x[0], axis, x[1], x[2]); }, [=](Args x) { return scattered(x, axis); }});
   }
   for (Row& row : rows) row.large = 2001;
+  rows.push_back({"rows read and written by index",
+                  [](int64_t n) { return Inputs{{{5, n}}, indices({7}, 5), {{7, n}}}; },
+                  [](Args x) {
+                    const Tensor y = x[0] + 0 * x[2][0];
+                    y(x[1]) = x[2] * y(x[1]);
+                    y(range(1, 3)) *= y[0];
+                    return y;
+                  },
+                  [](Args x) {
+                    const X before = to_x(x[0]), factors = to_x(x[2]);
+                    X y = before;
+                    for (int i = 0; const int64_t row : x[1].to_vector<int64_t>()) {
+                      xt::view(y, row) = xt::view(before, row) * xt::view(factors, i++);
+                    }
+                    xt::view(y, xt::range(1, 3)) *= X(xt::view(y, 0));
+                    return from_x(y);
+                  },
+                  {1, 3, 17}});
   rows.push_back({"one_hot", [](int64_t n) { return Inputs{indices({2, n}, 4)}; },
                   [](Args x) { return one_hot(x[0], 4); },
                   [](Args x) {

@@ -9,7 +9,7 @@
 namespace test::planted {
 namespace {
 
-using namespace reel::gpu;
+using namespace reel::detail::gpu;
 
 template <class Kernel, class... Args>
 bool run(Kernel kernel, dim3 grid, int threads, std::size_t shared_bytes, Args... args) {

@@ -15,10 +15,10 @@
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-namespace reel::gpu {
+namespace reel::detail::gpu {
 /// The last part is never handed out, so that it can catch an access past the end.
 alignas(64) thread_local uint4 dynamic_shared_memory[(emulation::kMostSharedBytes + 4096) / sizeof(uint4)];
-}  // namespace reel::gpu
+}  // namespace reel::detail::gpu
 
 // Present only in a program with AddressSanitizer.
 #pragma weak __asan_poison_memory_region
@@ -66,7 +66,7 @@ bool begin_block() {
   const int64_t block = now.blocks_begun++;
   blockIdx = unflatten(now.falling ? now.blocks - 1 - block : block, gridDim);
   std::fill_n(ended, now.threads, false);
-  if (now.shared_bytes > 0) std::memset(reel::gpu::dynamic_shared_memory, 0xFF, now.shared_bytes);
+  if (now.shared_bytes > 0) std::memset(reel::detail::gpu::dynamic_shared_memory, 0xFF, now.shared_bytes);
   return true;
 }
 
@@ -150,7 +150,7 @@ void run_grid(dim3 grid, dim3 block, std::size_t shared_bytes, bool falling, Tas
   now.turns = (threads + kWarpSize - 1) / kWarpSize * kWarpSize;
   now.turn = now.turns - 1;
   std::memset(slots, 0xFF, sizeof slots);
-  char* const beyond = reinterpret_cast<char*>(reel::gpu::dynamic_shared_memory) + shared_bytes;
+  char* const beyond = reinterpret_cast<char*>(reel::detail::gpu::dynamic_shared_memory) + shared_bytes;
   if (&__asan_poison_memory_region) __asan_poison_memory_region(beyond, 4096);
   pick_thread();
   switch_to(fiber_for_current());

@@ -1,1 +1,0 @@
-sources += files('custom_op.cpp', 'functional.cpp', 'recompute.cpp')

@@ -1,1 +1,0 @@
-sources += files('blame.cpp', 'diagnose.cpp', 'gradcheck.cpp', 'ladder.cpp', 'point.cpp', 'search.cpp')

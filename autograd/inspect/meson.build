@@ -1,1 +1,0 @@
-sources += files('anomaly.cpp', 'trace.cpp', 'views.cpp')

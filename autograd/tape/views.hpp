@@ -1,0 +1,71 @@
+#pragma once
+
+// Views on the tape. A view covers a window of its base, and its gradient is added into the same window of the base's.
+
+#include "backward.hpp"
+#include "record.hpp"
+
+namespace reel::detail::tape {
+
+/// Some elements of a whole, by their places in memory.
+struct Window {
+  Shape shape;
+  core::Strides strides;
+  int64_t offset = 0;
+  core::Strides whole_strides = {};  ///< How the whole must be laid out for those places to be right.
+
+  /// Where `part` lies in `whole`, whose memory it shares.
+  static Window locate(const core::Array& part, const core::Array& whole);
+  core::Array of(const core::Array& whole) const { return whole.view(shape, strides, offset); }
+};
+
+/// Up to two windows as a node's attributes, in only as many words as they have axes.
+class StoredWindows {
+ public:
+  explicit StoredWindows(const Window& first) { add(first); }
+  /// The second lies in the result of `base`.
+  StoredWindows(const Window& first, const Window& second, const Node* base) : base_(base) {
+    add(first);
+    add(second);
+  }
+  Attributes attributes() const { return {this, offsetof(StoredWindows, words_) + count_ * sizeof(int64_t)}; }
+
+  Window window(int number = 0) const;
+  const Node* base() const { return base_; }
+
+ private:
+  void add(const Window& window);
+
+  const Node* base_ = nullptr;
+  std::size_t count_ = 0;
+  int64_t words_[2 * (4 + 3 * backend::kMaxRank)];
+};
+
+/// The tensor whose elements `x` is a view of, or `x` itself.
+Tensor base_of(const Tensor& x);
+
+/// `record` for an op whose result shares the elements of `x`.
+Tensor record_view(const Op& op, core::Array&& result, const Tensor& x, Attributes attributes = {});
+
+/// The view of `x` through a window that holds for its strides. `in_gradient` holds for those of its gradient.
+Tensor slice_view(const Tensor& x, const Window& window, const Window& in_gradient);
+inline Tensor slice_view(const Tensor& x, const Window& window) { return slice_view(x, window, window); }
+
+/// The same for the window that `cut(strides)` gives. The gradient of a tensor with gaps has none.
+template <std::invocable<const core::Strides&> Cut>
+Tensor slice_view(const Tensor& x, Cut cut) {
+  const auto window_for = [&](const core::Strides& strides) {
+    Window window = cut(strides);
+    window.whole_strides = strides;
+    return window;
+  };
+  const Window window = window_for(x.array().strides());
+  if (!needs_grad(x) || x.array().is_dense()) return slice_view(x, window);
+  return slice_view(x, window, window_for(core::row_major_strides(x.shape())));
+}
+
+/// `gradient` with these strides and for the caller alone to change, which takes a copy only the first time. So a loop
+/// over n windows costs what the windows do, and not n times the whole.
+Tensor writable(Tensor gradient, const core::Strides& strides);
+
+}  // namespace reel::detail::tape

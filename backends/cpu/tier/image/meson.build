@@ -1,1 +1,0 @@
-tier_sources += files('convolution.cpp', 'pooling.cpp', 'batch_norm.cpp')

@@ -1,0 +1,151 @@
+// layer_norm and rms_norm.
+
+#include "../../formulas/norms.hpp"
+#include "lines.hpp"
+#include "kernels.hpp"
+
+namespace reel::detail::cpu::REEL_TIER {
+namespace {
+
+template <class T, class Group>
+void normalise(const RowNormCall& call, const Group& group) {
+  using V = Vec<T>;
+  LineBuffer<T> buffer;
+  const T* x = group.read(static_cast<const T*>(call.x), buffer);
+  const T *weight = static_cast<const T*>(call.weight), *bias = static_cast<const T*>(call.bias);
+  const V length = static_cast<double>(call.length);
+  const auto mean = [&](auto term) REEL_LAMBDA {
+    return group.sum([&](auto at) REEL_LAMBDA { return term(at.load(x)); }) / length;
+  };
+  const V first = std::is_same_v<Group, Along<T>> ? V(*x) : V::load(x);
+  const auto standardize = formula::measure_moments<T>(first, call.centred, call.eps, mean).standardizer(call.eps);
+  T* out = group.write(static_cast<T*>(call.out), buffer);
+  group.each([&](auto at) REEL_LAMBDA {
+    const V normal = standardize(at.load(x));
+    at.store(out, fma(normal, weight ? at.per_class(weight) : V(1), bias ? at.per_class(bias) : V(0)));
+  });
+  group.commit(static_cast<T*>(call.out), buffer);
+  T* saved = static_cast<T*>(call.standardizers);
+  standardize.write([&](int i, V field) REEL_LAMBDA { group.store_positions(saved + i * call.rows, field); });
+}
+
+/// One thread's sums for the gradients of the weight and the bias. Rows are added in T, and batches of rows in f64.
+template <class T>
+class AffineSums {
+ public:
+  static constexpr int kBatch = 256;
+
+  /// Short rows lie across the lanes of their vectors, and each lane has sums of its own.
+  static int64_t lanes_for(int64_t length) { return length > kShortLine ? 1 : Vec<T>::kWidth; }
+  static int64_t bytes_for(int64_t length) { return ceil_div(2 * length * (lanes_for(length) + 1), 8) * 64 + 64; }
+
+  AffineSums(void* room, int64_t length, int part)
+      : length_(length),
+        lanes_(lanes_for(length)),
+        groups_(reinterpret_cast<int64_t*>(static_cast<char*>(room) + part * bytes_for(length))),
+        totals_(reinterpret_cast<double*>(groups_ + 8)),
+        sums_(reinterpret_cast<T*>(totals_ + 2 * length)) {}
+
+  T* of_weight() const { return sums_; }
+  T* of_bias() const { return sums_ + length_ * lanes_; }
+  const double* totals() const { return totals_; }
+
+  void clear() const { __builtin_memset(groups_, 0, bytes_for(length_)); }
+  void count_group() const {
+    if (++*groups_ % kBatch == 0) flush();
+  }
+  void flush() const {
+    if (lanes_ == 1) {
+#pragma omp simd
+      for (int64_t i = 0; i < 2 * length_; ++i) totals_[i] += sums_[i];
+    } else {
+      for (int64_t i = 0; i < 2 * length_; ++i) totals_[i] += Vec<T>::load(sums_ + i * lanes_).total().first();
+    }
+    __builtin_memset(sums_, 0, 2 * length_ * lanes_ * sizeof(T));
+  }
+
+ private:
+  int64_t length_, lanes_;
+  int64_t* groups_;
+  double* totals_;
+  T* sums_;
+};
+
+template <class T, class Group>
+void normalise_backward(const RowNormCall& call, const Group& group, T* weight_sums, T* bias_sums) {
+  using V = Vec<T>;
+  LineBuffer<T> x_buffer, grad_buffer, buffer;
+  const T* x = group.read(static_cast<const T*>(call.x), x_buffer);
+  const T* grad = group.read(static_cast<const T*>(call.grad), grad_buffer);
+  const T *weight = static_cast<const T*>(call.weight), *saved = static_cast<const T*>(call.standardizers);
+  const auto standardize =
+      formula::Standardizer<V>::read([&](int i) REEL_LAMBDA { return group.load_positions(saved + i * call.rows); });
+  const auto normal = [&](auto at) REEL_LAMBDA { return standardize(at.load(x)); };
+  const auto g = [&](auto at) REEL_LAMBDA { return weight ? at.load(grad) * at.per_class(weight) : at.load(grad); };
+  if (weight_sums) {
+    group.each([&](auto at) REEL_LAMBDA {
+      const V upstream = at.load(grad);
+      at.store(weight_sums, formula::scaled(upstream, normal(at)) + at.load(weight_sums));
+      at.store(bias_sums, upstream + at.load(bias_sums));
+    });
+  }
+  if (!call.out) return;
+  const V length = static_cast<double>(call.length);
+  const V g_mean = call.centred ? group.sum(g) / length : V(0);
+  const V product_mean = group.sum([&](auto at) REEL_LAMBDA { return formula::scaled(g(at), normal(at)); }) / length;
+  const T* addend = call.accumulate ? group.read(static_cast<const T*>(call.out), buffer) : nullptr;
+  T* out = group.write(static_cast<T*>(call.out), buffer);
+  group.each([&](auto at) REEL_LAMBDA {
+    const V result = standardize.input_grad(g(at), normal(at), g_mean, product_mean);
+    at.store(out, addend ? result + at.load(addend) : result);
+  });
+  group.commit(static_cast<T*>(call.out), buffer);
+}
+
+template <class T>
+Status normalise_backward(const RowNormCall& call) {
+  const Lines lines{call.rows, call.length, 1};
+  const int parts = parts_for_lines(lines, 5);
+  const int64_t bytes = call.affine_grad ? parts * AffineSums<T>::bytes_for(call.length) : 0;
+  void* room = scratch(bytes + 1);
+  if (!room) return Status::out_of_memory;
+  // Each thread clears and sums in its own cache, unless that is too little work to start it for.
+  const auto for_sums = [&](auto visit) {
+    parallel_for(call.affine_grad ? parts : 0, parts_for(bytes / 4, parts), [&](int64_t begin, int64_t end, int) {
+      for (auto part = static_cast<int>(begin); part < end; ++part) visit(AffineSums<T>(room, call.length, part));
+    });
+  };
+  for_sums([](const AffineSums<T>& sums) { sums.clear(); });
+  for_groups<T>(lines, parts, [&](const auto& group, int part) {
+    if (!call.affine_grad) return normalise_backward<T>(call, group, nullptr, nullptr);
+    const AffineSums<T> sums(room, call.length, part);
+    normalise_backward<T>(call, group, sums.of_weight(), sums.of_bias());
+    sums.count_group();
+  });
+  for_sums([](const AffineSums<T>& sums) { sums.flush(); });
+  T* out = static_cast<T*>(call.affine_grad);
+  parallel_for(out ? 2 * call.length : 0, parts_for(bytes / 4, parts), [&](int64_t begin, int64_t end, int /*part*/) {
+    for (int part = 0; part < parts && out; ++part) {
+      const double* totals = AffineSums<T>(room, call.length, part).totals();
+#pragma omp simd
+      for (int64_t i = begin; i < end; ++i) out[i] = (part == 0 ? T{} : out[i]) + static_cast<T>(totals[i]);
+    }
+  });
+  return Status::ok;
+}
+
+}  // namespace
+
+Status row_norm(const RowNormCall& call) {
+  const Lines lines{call.rows, call.length, 1};
+  with_float(call.dtype, [&]<class T>(T) {
+    for_groups<T>(lines, parts_for_lines(lines, 3), [&](const auto& group, int) { normalise<T>(call, group); });
+  });
+  return Status::ok;
+}
+
+Status row_norm_backward(const RowNormCall& call) {
+  return with_float(call.dtype, [&]<class T>(T) { return normalise_backward<T>(call); });
+}
+
+}  // namespace reel::detail::cpu::REEL_TIER

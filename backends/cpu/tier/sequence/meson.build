@@ -1,1 +1,0 @@
-tier_sources += files('attention.cpp', 'recurrence.cpp', 'row_norm.cpp')

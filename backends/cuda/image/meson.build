@@ -1,1 +1,0 @@
-cuda_sources += files('batch_norm.cu', 'convolution.cu', 'pooling.cu')

@@ -1,1 +1,0 @@
-cuda_sources += files('attention.cu', 'recurrence.cu', 'row_norm.cu')

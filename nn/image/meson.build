@@ -1,1 +1,0 @@
-sources += files('batch_norm.cpp', 'convolution.cpp', 'pooling.cpp', 'windows.cpp')

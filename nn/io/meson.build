@@ -1,1 +1,0 @@
-sources += files('buffers.cpp', 'checkpoint.cpp', 'saved_state.cpp', 'weights.cpp')

@@ -1,0 +1,157 @@
+#include "norms.hpp"
+
+#include <cfloat>
+
+#include "../../autograd/ops/creation.hpp"
+#include "../../autograd/ops/elementwise.hpp"
+#include "composite.hpp"
+#include "standardize.hpp"
+
+namespace reel::nn {
+
+using namespace detail;
+
+namespace {
+
+using core::Array;
+using core::fail;
+using tape::Backward;
+
+enum RowNormInput : uint8_t { kRows, kGain, kOffset };
+
+struct Normalising {
+  bool centred;
+  int axes;
+  double eps;
+
+  backend::RowNormCall call(const Array& x, const Array* weight, const Array& standardizers) const {
+    const int64_t rows = standardizers.shape()[1];
+    return {.dtype = x.dtype(),
+            .rows = rows,
+            .length = x.count() / rows,
+            .centred = centred,
+            .eps = eps,
+            .x = x.data(),
+            .weight = tape::data_or_null(weight),
+            .standardizers = standardizers.data()};
+  }
+
+  Tensor composite(const Tensors& in, const Array& standardizers) const {
+    Axes last;
+    for (int i = 1; i <= axes; ++i) last.push_back(-i);
+    Tensor y = tape::Standardizing{last, centred, true, eps}(in[kRows], standardizers);
+    if (in[kGain].defined()) y = y * in[kGain];
+    return in[kOffset].defined() ? y + in[kOffset] : y;
+  }
+};
+
+void row_norm_backward(Backward& pass) {
+  const auto& how = pass.attributes<Normalising>();
+  const Array& x = pass.saved(kRows);
+  if (x.count() == 0) return tape::give_zeros(pass);
+  const Array& standardizers = pass.saved(tape::Saved::extra(0));
+  if (pass.builds_graph()) {
+    return tape::give_through(pass, [&](const Tensors& in) { return how.composite(in, standardizers); });
+  }
+
+  const Array grad = core::contiguous(pass.grad().array());
+  backend::RowNormCall call = how.call(x, pass.find(kGain), standardizers);
+  call.grad = grad.data();
+  Array x_grad, affine_grad;
+  if (pass.wants(kRows)) {
+    const Array* total = accumulator(pass, kRows);
+    call.accumulate = total != nullptr;
+    call.out = (total ? * total : x_grad = Array(x.shape(), x.dtype(), x.backend())).data();
+  }
+  if (pass.wants(kGain) || pass.wants(kOffset)) {
+    affine_grad = Array({2 * call.length}, x.dtype(), x.backend());
+    call.affine_grad = affine_grad.data();
+  }
+  core::launch(x.backend(), x.backend().row_norm_backward, call);
+  if (x_grad.defined()) pass.give(kRows, std::move(x_grad));
+  for (const int input : {kGain, kOffset}) {
+    if (!pass.wants(input)) continue;
+    const Shape& shape = pass.input_shape(input);
+    pass.give(input, affine_grad.view(shape, core::row_major_strides(shape), (input - kGain) * call.length));
+  }
+}
+
+constexpr tape::Op kLayerNorm{"layer_norm", row_norm_backward};
+constexpr tape::Op kRmsNorm{"rms_norm", row_norm_backward};
+
+void check_options(const char* op, const NormOptions& options) {
+  if (options.eps && !(*options.eps >= 0)) fail("{}: eps must not be negative, got {}", op, *options.eps);
+  core::checked_count(op, options.shape);
+}
+
+/// How many of the last axes are normalised.
+int normalised_axes(const char* op, const Shape& x, const Tensor& weight, const Tensor& bias, Shape shape) {
+  if (x.empty()) fail("{}: the input needs an axis to normalise, got shape ()", op);
+  const Tensor& model = weight.defined() ? weight : bias;
+  if (shape.empty()) shape = model.defined() && model.ndim() > 0 ? model.shape() : Shape{x.back()};
+  bool fits = shape.rank() <= x.rank();
+  for (int i = 1; fits && i <= shape.rank(); ++i) fits = shape[shape.rank() - i] == x[x.rank() - i];
+  if (!fits) fail("{}: the input's last axes must be {}, got shape {}", op, shape, x);
+  for (const Tensor* given : {&weight, &bias}) {
+    if (given->defined() && given->shape() != shape) {
+      fail("{}: the {} must have shape {}, got {}", op, given == &weight ? "weight" : "bias", shape, given->shape());
+    }
+  }
+  return shape.rank();
+}
+
+Tensor row_norm(const tape::Op& op, const Tensor& given_x, const Tensor& given_weight, const Tensor& given_bias,
+                const NormOptions& options) {
+  const DType dtype = tape::common_float(op.name, {&given_x, &given_weight, &given_bias});
+  check_options(op.name, options);
+  const bool centred = &op == &kLayerNorm;
+  const double epsilon = dtype == DType::f32 ? FLT_EPSILON : DBL_EPSILON;
+  const Normalising how{centred, normalised_axes(op.name, given_x.shape(), given_weight, given_bias, options.shape),
+                        options.eps.value_or(centred ? LayerNormOptions().eps : epsilon)};
+  const Tensor x = tape::dense_as(given_x, dtype), weight = tape::dense_as(given_weight, dtype),
+               bias = tape::dense_as(given_bias, dtype);
+  const core::Backend& on = x.array().backend();
+  const Array standardizers = tape::new_standardizers(x.shape().product(0, x.ndim() - how.axes), dtype, on);
+  Array result(x.shape(), dtype, on);
+  if (result.count() > 0) {
+    backend::RowNormCall call = how.call(x.array(), tape::array_or_null(weight), standardizers);
+    call.bias = tape::data_or_null(tape::array_or_null(bias));
+    call.out = result.data();
+    core::launch(on, on.row_norm, call);
+  }
+  return tape::record(op, std::move(result), {&x, &weight, &bias},
+                      {.inputs = tape::Keep::kAll, .extras = {&standardizers, 1}}, how);
+}
+
+NormOptions module_options(const char* op, const NormOptions& options) {
+  if (options.shape.empty()) fail("{}: the shape to normalise needs an axis", op);
+  check_options(op, options);
+  return options;
+}
+
+std::string sizes_of(const Shape& shape) { return shape.rank() == 1 ? std::to_string(shape[0]) : to_string(shape); }
+
+}  // namespace
+
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const NormOptions& options) {
+  return row_norm(kLayerNorm, x, weight, bias, options);
+}
+
+Tensor rms_norm(const Tensor& x, const Tensor& weight, const NormOptions& options) {
+  return row_norm(kRmsNorm, x, weight, {}, options);
+}
+
+LayerNorm::LayerNorm(const Shape& shape, const LayerNormOptions& options)
+    : weight(options.elementwise_affine ? parameter("weight", ones(shape, {options.dtype, options.device})) : Tensor()),
+      bias(weight.defined() && options.bias ? parameter("bias", zeros_like(weight)) : Tensor()),
+      options_(module_options("LayerNorm", {options.eps, shape})) {}
+
+std::string LayerNorm::describe() const { return sizes_of(options_.shape); }
+
+RMSNorm::RMSNorm(const Shape& shape, const RMSNormOptions& options)
+    : weight(options.elementwise_affine ? parameter("weight", ones(shape, {options.dtype, options.device})) : Tensor()),
+      options_(module_options("RMSNorm", {options.eps, shape})) {}
+
+std::string RMSNorm::describe() const { return sizes_of(options_.shape); }
+
+}  // namespace reel::nn

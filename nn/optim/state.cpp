@@ -1,0 +1,117 @@
+// Saves and loads an optimizer's state. docs/files.md lists its keys.
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "../../autograd/ops/creation.hpp"
+#include "../../autograd/ops/elementwise.hpp"
+#include "../../backends/formulas/optimizers.hpp"
+#include "../../tensor/fail.hpp"
+#include "optimizers.hpp"
+
+namespace reel::optim {
+
+using namespace detail;
+
+namespace {
+
+bool is_root(backend::StepRule rule, int state) {
+  return formula::with_rule(rule, [&]<class Rule>(Rule) { return (Rule::kRoots >> state & 1) != 0; });
+}
+
+std::string state_key(const std::string& parameter, int state, bool root) {
+  return core::text("{}.{}{}", parameter, root ? "root" : "state", state);
+}
+
+std::string own_name(const Tensor& parameter) { return parameter.name(); }
+
+}  // namespace
+
+std::vector<std::string> Optimizer::slot_names(const Naming& naming) const {
+  std::vector<std::string> names;
+  std::unordered_map<std::string, int> uses;
+  for (const Slot& slot : slots_) {
+    const std::string name = naming(slot.parameter);
+    const int use = uses[name]++;
+    names.push_back(name.empty() || use > 0 || name.find('#') != std::string::npos ? core::text("{}#{}", name, use)
+                                                                                   : name);
+  }
+  return names;
+}
+
+StateDict Optimizer::shared_state(const Naming& naming) const {
+  StateDict state;
+  for (std::size_t i = 0; i < groups_.size(); ++i)
+    state[core::text("{}.lr.{}", name_, i)] = full({}, lr(i), {DType::f64});
+  for (std::size_t i = 0; const std::string& name : slot_names(naming)) {
+    const Slot& slot = slots_[i++];
+    const backend::StepRule rule = groups_[slot.group].rule;
+    state[name + ".group"] = full({}, slot.group);
+    state[name + ".steps"] = full({}, slot.steps);
+    for (int k = 0; k < formula::state_count(rule); ++k) {
+      state[state_key(name, k, is_root(rule, k))] =
+          slot.state[k].defined() ? Tensor(slot.state[k])
+                                  : zeros({}, {slot.parameter.dtype()}).expand(slot.parameter.shape());
+    }
+  }
+  return state;
+}
+
+StateDict Optimizer::state_dict() const { return core::cloned(shared_state(own_name)); }
+
+void Optimizer::load_state_dict(const StateDict& state) {
+  core::Changes changes;
+  stage_load(core::as_saved(state), own_name, changes);
+  changes.commit();
+}
+
+void Optimizer::stage_load(const core::SavedState& state, const Naming& naming, core::Changes& changes) {
+  std::size_t used = 0;
+  const auto entry = [&](const std::string& key, const Shape& shape) -> const core::SavedTensor& {
+    const auto found = state.find(key);
+    if (found == state.end() || found->second.shape != shape) {
+      core::fail(
+          "{}: the state has no '{}' of shape {}. It must come from the same kind of optimizer, over parameters of the "
+          "same names.",
+          name_, key, shape);
+    }
+    ++used;
+    return found->second;
+  };
+  const auto number = [&](const std::string& key) { return Tensor(entry(key, {}).read()); };
+  for (std::size_t i = 0; i < groups_.size(); ++i) {
+    const double rate = number(core::text("{}.lr.{}", name_, i)).item();
+    if (!(rate >= 0 && std::isfinite(rate))) core::fail("{}: the state has the learning rate {}", name_, rate);
+    changes.add([this, i, rate] { groups_[i].settings.lr = rate; });
+  }
+  // Format 1 numbers the parameters, says nothing of their groups, and has averages of squares in place of their roots.
+  const bool is_format_1 =
+      std::ranges::none_of(state, [](const auto& saved) { return saved.first.ends_with(".group"); });
+  const std::vector<std::string> names = slot_names(naming);
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    Slot& slot = slots_[i];
+    const std::string name = is_format_1 ? std::to_string(i) : names[i];
+    if (const auto group = is_format_1 ? slot.group : number(name + ".group").item<std::size_t>();
+        group != slot.group) {
+      core::fail("{}: '{}' was saved in group {}, but is now in group {}. Add the groups in the same order.", name_,
+                 name, group, slot.group);
+    }
+    const auto steps = number(name + ".steps").item<int64_t>();
+    if (steps < 0 || steps == INT64_MAX) core::fail("{}: the state has the step count {}", name_, steps);
+    changes.add([&slot, steps] { slot.steps = steps; });
+    prepare_state(slot);
+    const backend::StepRule rule = groups_[slot.group].rule;
+    for (int k = 0; k < formula::state_count(rule); ++k) {
+      core::SavedTensor saved = entry(state_key(name, k, is_root(rule, k) && !is_format_1), slot.parameter.shape());
+      if (is_root(rule, k) && is_format_1) {
+        saved = {saved.shape, saved.dtype, [read = saved.read] { return sqrt(Tensor(read())).array(); }};
+      }
+      saved.stage(slot.state[k], changes);
+    }
+  }
+  if (used != state.size())
+    core::fail("{}: the state has {} entries, but this optimizer only {}", name_, state.size(), used);
+}
+
+}  // namespace reel::optim

@@ -1,1 +1,0 @@
-sources += files('clip.cpp', 'init.cpp', 'schedules.cpp')

@@ -1,5 +1,0 @@
-#pragma once
-
-#include "clip.hpp"
-#include "init.hpp"
-#include "schedules.hpp"

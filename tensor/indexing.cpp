@@ -1,0 +1,39 @@
+#include "indexing.hpp"
+
+#include "map.hpp"
+#include "reduce.hpp"
+
+namespace reel::detail::core {
+namespace {
+
+void run(backend::Kernel<backend::IndexCall> Backend::* kernel, const Picking& how, const Array& table,
+         const Array& index, const Array& picked, bool overwrites) {
+  if (picked.count() == 0) return;
+  const backend::Lines lines = lines_of(table.shape(), how.axis);
+  launch(table.backend(), kernel,
+         backend::IndexCall{how.op, as_number(table.dtype()), lines, picked.count() / (lines.outer * lines.inner),
+                            index.data<int64_t>(), how.per_element, table.data(), picked.data(), overwrites});
+}
+
+}  // namespace
+
+void gather(const Picking& how, const Array& table, const Array& index, const Array& picked) {
+  run(&Backend::gather, how, table, index, picked, false);
+}
+
+void scatter(const Picking& how, const Array& table, const Array& index, const Array& picked, bool overwrites) {
+  run(&Backend::scatter, how, table, index, picked, overwrites);
+}
+
+Array true_places(const Array& mask) {
+  const Array flat = reshaped(contiguous(mask), {mask.count()});
+  const int64_t count = *moved(reduce(ReduceOp::sum, flat, 1, false), cpu_backend()).data<int64_t>();
+  Array places({count}, DType::i64, mask.backend());
+  if (count > 0) {
+    launch(mask.backend(), &Backend::nonzero,
+           backend::NonzeroCall{flat.count(), count, flat.data<uint8_t>(), places.data<int64_t>()});
+  }
+  return places;
+}
+
+}  // namespace reel::detail::core

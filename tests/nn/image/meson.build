@@ -1,1 +1,0 @@
-test_sources += files('layers_test.cpp', 'rows.cpp')

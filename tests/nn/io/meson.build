@@ -1,1 +1,0 @@
-test_sources += files('checkpoints.cpp', 'csv.cpp', 'weights.cpp', 'xtensor.cpp')

@@ -1,1 +1,0 @@
-test_sources += files('behaviour.cpp', 'pytorch.cpp', 'rows.cpp')

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "../tensor/fail.hpp"
+#include "../tensor/versions.hpp"
 
 namespace reel::detail::core {
 namespace {
@@ -26,7 +27,7 @@ class WriteLease {
 
 }  // namespace
 
-Tensor borrow_buffer(void* data, DType dtype, const Shape& shape, const Strides& strides) {
+Tensor borrow_buffer(void* data, DType dtype, const Shape& shape, const Strides& strides, bool is_read_only) {
   if (std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) {
     fail("from_blob: a stride cannot be negative, got {}. Copy the elements instead.", strides);
   }
@@ -34,7 +35,9 @@ Tensor borrow_buffer(void* data, DType dtype, const Shape& shape, const Strides&
   if (!data && count > 0) fail("from_blob: the pointer is null, but shape {} has elements", shape);
   if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0)
     fail("from_blob: the pointer is not aligned for {}", dtype);
-  return Tensor(Array::borrow(data, {count}, dtype).view(shape, strides));
+  const Array memory = Array::borrow(data, {count}, dtype);
+  memory.storage().read_only = is_read_only;
+  return Tensor(memory.view(shape, strides));
 }
 
 std::shared_ptr<const Array> lease(const char* op, const Tensor& x, DType dtype, bool writes) {
@@ -42,6 +45,7 @@ std::shared_ptr<const Array> lease(const char* op, const Tensor& x, DType dtype,
   if (x.device().is_cuda()) fail("{}: the tensor is on {}. Use to(Device::cpu()).", op, x.device());
   if (!writes) return std::make_shared<const Array>(x.array());
   if (x.array().is_expanded()) fail("{}: cannot write to an expanded tensor, whose elements share memory", op);
+  require_writable(op, x.array());
   const auto held = std::make_shared<const WriteLease>(x.array());
   return {held, &held->array};
 }

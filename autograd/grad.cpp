@@ -1,5 +1,6 @@
 #include "grad.hpp"
 
+#include "ops/creation.hpp"
 #include "ops/op.hpp"
 
 namespace reel {
@@ -13,7 +14,7 @@ using core::fail;
 /// Checks where a pass starts, and returns its first gradient.
 Tensor seed(const char* op, const Tensor& output, const Tensor& gradient, bool builds_graph) {
   if (!output.requires_grad()) {
-    fail("{}: the tensor has no history. It was made under NoGrad, or from no tensor that requires a gradient.", op);
+    fail("{}: the tensor has no history. It was made under NoGrad, or from no tensor that requires a gradient.{}", op, std::string_view(op) == "grad" ? " For zeros, pass {.materialize_grads = true}." : "");
   }
   if (!gradient.defined()) {
     if (output.numel() != 1) {
@@ -67,9 +68,10 @@ Tensors grad(std::span<const Tensor> outputs, const Tensors& inputs, const GradO
   Tensors results;
   {
     tape::Engine engine{options.create_graph, options.retain_graph.value_or(options.create_graph)};
-    for (const Tensor& output : outputs) {
-      Tensor first = seed("grad", output, given.empty() ? Tensor() : given[roots.size()], options.create_graph);
-      engine.give(*roots.emplace_back(output.state().node), std::move(first));
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (options.materialize_grads && !outputs[i].requires_grad()) continue;
+      Tensor first = seed("grad", outputs[i], given.empty() ? Tensor() : given[i], options.create_graph);
+      engine.give(*roots.emplace_back(outputs[i].state().node), std::move(first));
     }
     tape::Targets targets(wanted, roots);
     engine.targets = &targets;
@@ -77,8 +79,9 @@ Tensors grad(std::span<const Tensor> outputs, const Tensors& inputs, const GradO
     for (const auto& node : wanted) results.push_back(*targets.gradient_of(*node));
   }
   for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].defined() && options.materialize_grads) results[i] = zeros_like(inputs[i]);
     if (!results[i].defined() && !options.allow_unused) {
-      fail("grad: the result does not depend on input {}. If that is meant, pass {{.allow_unused = true}}.", i);
+      fail("grad: the result does not depend on input {}. If that is meant, pass {{.materialize_grads = true}} for zeros, or {{.allow_unused = true}}.", i);
     }
     // Two inputs can be handed one gradient, or the caller's own; a write to one must not show in the other.
     if (results[i].defined() && !(tape::is_exclusive(results[i]) && results[i].is_contiguous())) {

@@ -37,6 +37,8 @@ struct GradOptions {
   bool create_graph = false;
   /// An input that the outputs do not depend on gives an absent tensor, not an error.
   bool allow_unused = false;
+  /// Such an input gives zeros, even if the outputs have no history at all, as the gradient of a linear function has not.
+  bool materialize_grads = false;
 };
 
 /// The gradient of `output` for each of `inputs`, which need not be leaves. No `grad()` changes.

@@ -15,7 +15,7 @@ class Handle {
   Handle(const Handle& other) : Handle(core::Ref<State>::share(other.get())) {}
   Handle(Handle&& other) noexcept : bits_(std::exchange(other.bits_, 0)) {}
   Handle& operator=(Handle other) noexcept {
-    if (is_variable() && !other.is_variable()) [[unlikely]] {
+    if (is_variable() && !variable()->reason && !(other.is_variable() && other.get())) [[unlikely]] {
       variable()->state = variable()->second_reference = core::Ref<State>::share(other.get());
     } else {
       std::swap(bits_, other.bits_);
@@ -32,6 +32,10 @@ class Handle {
     return static_cast<State*>(counted());
   }
 
+  /// An absent handle that knows why it is. Copies do not.
+  static Handle absent(const char* reason);
+  const char* reason_for_absence() const { return is_variable() ? variable()->reason : nullptr; }
+
   /// Makes this handle a variable, and returns a second handle on that.
   Handle share_variable();
 
@@ -39,6 +43,7 @@ class Handle {
   struct Variable : core::Counted {
     core::Ref<State> state;
     core::Ref<State> second_reference;  ///< So that no op takes the tensor for a temporary, and reuses its buffer.
+    const char* reason = nullptr;
   };
 
   // The lowest bit of the address marks a variable. A flag beside it would double the size of every tensor handle.
@@ -51,5 +56,8 @@ class Handle {
 
   uintptr_t bits_ = 0;
 };
+
+/// Names the library call that was given an absent tensor, or else `accessor`.
+[[noreturn]] void throw_absent(const Handle& handle, const char* accessor);
 
 }  // namespace reel::detail::tape

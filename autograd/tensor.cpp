@@ -25,23 +25,6 @@ void destroy(State* state) noexcept {
   core::pool::release(state, sizeof(State));
 }
 
-void Handle::free() const noexcept {
-  if (is_variable()) return delete variable();
-  destroy(get());
-}
-
-Handle Handle::share_variable() {
-  if (!is_variable()) {
-    const auto state = core::Ref<State>::share(get());
-    *this = Handle();
-    bits_ = reinterpret_cast<uintptr_t>(new Variable{{}, state, state}) | 1;
-  }
-  counted()->add_reference();
-  Handle second;
-  second.bits_ = bits_;
-  return second;
-}
-
 }  // namespace detail::tape
 
 namespace {
@@ -56,10 +39,6 @@ void note_escape(const Tensor& x, Escape how) {
 
 Tensor::Tensor(core::Array&& array)
     : state_(core::Ref(new(core::pool::allocate(sizeof(tape::State))) tape::State(std::move(array)))) {}
-
-void Tensor::throw_absent() {
-  fail("the tensor is absent: it was default-constructed or moved from, or is a gradient that backward has not filled");
-}
 
 int64_t Tensor::size(Axis axis) const {
   if (ndim() == 0) fail("size: a tensor of shape () has no axes");
@@ -81,6 +60,7 @@ void* Tensor::host_data(const char* op, DType wanted, bool writes) const {
   if (!is_contiguous()) fail("{}: the tensor is a strided view. Use contiguous() or to_vector.", op);
   note_escape(*this, writes ? Escape::write : Escape::read);
   if (writes) {
+    core::require_writable(op, array());
     core::note_write(array());
     array().storage().exposed = true;
   }
@@ -114,7 +94,16 @@ Tensor Tensor::set_requires_grad(bool wanted) const {
   return *this;
 }
 
-Tensor Tensor::grad() const { return state().own_node() ? state().own_node()->grad : Tensor(); }
+Tensor Tensor::grad() const {
+  const tape::Node* node = state().own_node();
+  if (node && !node->is_leaf() && !(node->extras && node->extras->retains_grad) && !node->grad.defined()) {
+    return Tensor(tape::Handle::absent(
+        "It is the grad() of a tensor that is not a leaf, or no longer one: an op made it, so it collects no gradient.\n"
+        "In place of w = w - lr * w.grad(), write { NoGrad guard; w -= lr * w.grad(); }. To make a leaf from an op's "
+        "result, write (0.01 * randn(shape)).set_requires_grad(). To look at an inner gradient, call retain_grad()."));
+  }
+  return node ? node->grad : Tensor();
+}
 
 void Tensor::zero_grad() const {
   if (tape::Node* node = state().own_node()) node->grad = Tensor();
@@ -159,3 +148,13 @@ std::ostream& operator<<(std::ostream& out, const Tensor& x) {
 }
 
 }  // namespace reel
+
+// NOLINTBEGIN(cert-dcl58-cpp): the standard allows a specialisation for a type of one's own.
+reel::Tensor* std::allocator<reel::Tensor>::allocate(std::size_t count) {
+  return static_cast<reel::Tensor*>(reel::detail::core::pool::allocate(std::max<std::size_t>(count, 1) * sizeof(reel::Tensor)));
+}
+
+void std::allocator<reel::Tensor>::deallocate(reel::Tensor* tensors, std::size_t count) noexcept {
+  reel::detail::core::pool::release(tensors, std::max<std::size_t>(count, 1) * sizeof(reel::Tensor));
+}
+// NOLINTEND(cert-dcl58-cpp)

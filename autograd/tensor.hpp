@@ -5,6 +5,7 @@
 #include <iosfwd>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "../tensor/array.hpp"
 #include "../tensor/error.hpp"
 #include "handle.hpp"
+#include "tensor_allocator.hpp"
 
 namespace reel {
 
@@ -54,6 +56,17 @@ struct BackwardOptions {
   bool retain_graph = false;
 };
 
+struct ClampOptions {
+  std::optional<detail::core::Number> min = {};
+  std::optional<detail::core::Number> max = {};
+};
+
+struct NanToNumOptions {
+  double nan = 0;
+  std::optional<double> posinf = {};
+  std::optional<double> neginf = {};
+};
+
 struct VarianceOptions {
   /// The divisor is the count less this.
   int64_t correction = 1;
@@ -82,20 +95,20 @@ class Tensor {
   bool is(const Tensor& other) const { return state_.get() == other.state_.get(); }
 
   /// The size of each axis.
-  const Shape& shape() const& { return array().shape(); }
-  Shape shape() const&& { return array().shape(); }
+  const Shape& shape() const& { return state("shape").array.shape(); }
+  Shape shape() const&& { return state("shape").array.shape(); }
   /// The size of one axis.
   int64_t size(Axis axis) const;
   /// The number of axes.
-  int ndim() const { return array().rank(); }
+  int ndim() const { return state("ndim").array.rank(); }
   /// The number of elements.
-  int64_t numel() const { return array().count(); }
+  int64_t numel() const { return state("numel").array.count(); }
   /// The type of the elements.
-  DType dtype() const { return array().dtype(); }
+  DType dtype() const { return state("dtype").array.dtype(); }
   /// Where they are.
-  Device device() const { return detail::core::device_of(array().backend()); }
+  Device device() const { return detail::core::device_of(state("device").array.backend()); }
   /// Whether it is row-major with no gaps, as `data` needs.
-  bool is_contiguous() const { return array().is_contiguous(); }
+  bool is_contiguous() const { return state("is_contiguous").array.is_contiguous(); }
 
   /// The only element, converted to T.
   template <class T = double>
@@ -181,7 +194,50 @@ class Tensor {
   /// The same for one entry.
   inline detail::Indexed operator[](const detail::Index& index) const;
 
-  // The functions of ops/reductions.hpp and ops/shape.hpp, as members.
+  // The functions of ops/, as members.
+  [[nodiscard]] Tensor abs() const;
+  [[nodiscard]] Tensor square() const;
+  [[nodiscard]] Tensor floor() const;
+  [[nodiscard]] Tensor ceil() const;
+  [[nodiscard]] Tensor round() const;
+  [[nodiscard]] Tensor sign() const;
+  [[nodiscard]] Tensor exp() const;
+  [[nodiscard]] Tensor expm1() const;
+  [[nodiscard]] Tensor log() const;
+  [[nodiscard]] Tensor log1p() const;
+  [[nodiscard]] Tensor log2() const;
+  [[nodiscard]] Tensor log10() const;
+  [[nodiscard]] Tensor lgamma() const;
+  [[nodiscard]] Tensor sqrt() const;
+  [[nodiscard]] Tensor rsqrt() const;
+  [[nodiscard]] Tensor sin() const;
+  [[nodiscard]] Tensor cos() const;
+  [[nodiscard]] Tensor tan() const;
+  [[nodiscard]] Tensor asin() const;
+  [[nodiscard]] Tensor acos() const;
+  [[nodiscard]] Tensor atan() const;
+  [[nodiscard]] Tensor sinh() const;
+  [[nodiscard]] Tensor cosh() const;
+  [[nodiscard]] Tensor tanh() const;
+  [[nodiscard]] Tensor erf() const;
+  [[nodiscard]] Tensor erfc() const;
+  [[nodiscard]] Tensor isnan() const;
+  [[nodiscard]] Tensor isinf() const;
+  [[nodiscard]] Tensor isfinite() const;
+  [[nodiscard]] Tensor pow(TensorOrNumber other) const;
+  [[nodiscard]] Tensor atan2(TensorOrNumber other) const;
+  [[nodiscard]] Tensor logaddexp(TensorOrNumber other) const;
+  [[nodiscard]] Tensor remainder(TensorOrNumber other) const;
+  [[nodiscard]] Tensor maximum(TensorOrNumber other) const;
+  [[nodiscard]] Tensor minimum(TensorOrNumber other) const;
+  [[nodiscard]] Tensor clamp(TensorOrNumber low, TensorOrNumber high) const;
+  [[nodiscard]] Tensor clamp(const ClampOptions& bounds) const;
+  [[nodiscard]] Tensor lerp(TensorOrNumber end, TensorOrNumber weight) const;
+  [[nodiscard]] Tensor nan_to_num(const NanToNumOptions& options = {}) const;
+  [[nodiscard]] Tensor masked_fill(const Tensor& condition, detail::core::Number value) const;
+  [[nodiscard]] Tensor matmul(const Tensor& other) const;
+  /// A view with the axes in reverse order: the transpose of a matrix.
+  [[nodiscard]] Tensor T() const;
   Tensor sum(const Axes& axes = {}, bool keepdim = false) const;
   Tensor mean(const Axes& axes = {}, bool keepdim = false) const;
   Tensor max(const Axes& axes = {}, bool keepdim = false) const;
@@ -216,16 +272,15 @@ class Tensor {
   const detail::core::Array& array() const&;
   detail::core::Array array() const&& { return array(); }
   /// The place on the tape, for the library's own ops.
-  detail::tape::State& state() const {
+  detail::tape::State& state(const char* accessor = "Tensor") const {
     detail::tape::State* state = state_.get();
-    if (!state) throw_absent();
+    if (!state) detail::tape::throw_absent(state_, accessor);
     return *state;
   }
   /// The pointer to that, for the library's own use.
   detail::tape::Handle& handle() { return state_; }
 
  private:
-  [[noreturn]] static void throw_absent();
   detail::core::Number only_element() const;
   void* host_data(const char* op, DType wanted, bool writes) const;
   HookHandle add_hook(std::function<Tensor(const Tensor&)> hook) const;
@@ -313,7 +368,7 @@ class OwningSpan {
 }  // namespace detail::tape
 
 inline const detail::core::Array& Tensor::array() const& { return state().array; }
-inline bool Tensor::requires_grad() const { return state().current_node() != nullptr; }
+inline bool Tensor::requires_grad() const { return state("requires_grad").current_node() != nullptr; }
 
 template <std::invocable<const Tensor&> Hook>
 HookHandle Tensor::register_hook(Hook hook) const {
@@ -333,6 +388,7 @@ std::vector<T> Tensor::to_vector() const {
   using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
   using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, std::conditional_t<Element<T>, T, Wide>>;
   std::vector<Stored> values;
+  state("to_vector");
   detail::core::report_memory("to_vector", [&] { values.resize(numel()); });
   copy_to_host(values.data(), std::is_same_v<T, bool> ? DType::boolean : dtype_of<Stored>);
   if constexpr (std::is_same_v<T, Stored>) {

@@ -82,11 +82,13 @@ struct TopkCall {
   int64_t* indices;
 };
 
-/// For each of a row's `count` values, the first index in that row of `sorted` with a larger entry, at most length - 1.
+/// For each of a row's `count` values, how many entries of that row of `sorted` come before it. NaN is largest.
 struct SearchCall {
+  DType dtype;  ///< Never boolean.
   int64_t rows, length, count;
-  const double* sorted;
-  const double* values;
+  bool after_equals;
+  const void* sorted;
+  const void* values;
   int64_t* indices;
 };
 

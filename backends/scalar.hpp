@@ -44,11 +44,30 @@ struct Scalar {
   friend REEL_INLINE Scalar exp(Scalar x) { return std::exp(x.value); }
   friend REEL_INLINE Scalar expm1(Scalar x) { return std::expm1(x.value); }
   friend REEL_INLINE Scalar log(Scalar x) { return std::log(x.value); }
+  friend REEL_INLINE Scalar log2(Scalar x) { return std::log2(x.value); }
+  friend REEL_INLINE Scalar log10(Scalar x) { return std::log10(x.value); }
   friend REEL_INLINE Scalar log1p(Scalar x) { return std::log1p(x.value); }
   friend REEL_INLINE Scalar pow(Scalar a, Scalar b) { return std::pow(a.value, b.value); }
   friend REEL_INLINE Scalar sin(Scalar x) { return std::sin(x.value); }
   friend REEL_INLINE Scalar cos(Scalar x) { return std::cos(x.value); }
   friend REEL_INLINE Scalar tanh(Scalar x) { return std::tanh(x.value); }
+  friend REEL_INLINE Scalar tan(Scalar x) { return std::tan(x.value); }
+  friend REEL_INLINE Scalar asin(Scalar x) { return std::asin(x.value); }
+  friend REEL_INLINE Scalar acos(Scalar x) { return std::acos(x.value); }
+  friend REEL_INLINE Scalar atan(Scalar x) { return std::atan(x.value); }
+  friend REEL_INLINE Scalar sinh(Scalar x) { return std::sinh(x.value); }
+  friend REEL_INLINE Scalar cosh(Scalar x) { return std::cosh(x.value); }
+  friend REEL_INLINE Scalar lgamma(Scalar x) { return std::lgamma(x.value); }
+  friend REEL_INLINE Scalar atan2(Scalar y, Scalar x) { return std::atan2(y.value, x.value); }
+  friend REEL_INLINE Scalar round(Scalar x) { return std::rint(x.value); }
+  /// a less a whole multiple of b, exactly, and smaller than b in size. It may have either sign.
+  friend REEL_INLINE Scalar residue(Scalar a, Scalar b) {
+    if constexpr (std::is_integral_v<T>) {
+      return b.value == 0 || (std::is_signed_v<T> && b == -1) ? T{0} : static_cast<T>(a.value % b.value);
+    } else {
+      return std::fmod(a.value, b.value);
+    }
+  }
   friend REEL_INLINE Scalar erf(Scalar x) { return std::erf(x.value); }
   friend REEL_INLINE Scalar erfc(Scalar x) { return std::erfc(x.value); }
 };

@@ -7,6 +7,8 @@
 #include "../autograd/grad.hpp"
 #include "../autograd/ops/creation.hpp"
 #include "../autograd/ops/elementwise.hpp"
+#include "../autograd/ops/linalg.hpp"
+#include "../autograd/ops/shape.hpp"
 #include "../tensor/fail.hpp"
 
 namespace reel::nn::init {
@@ -77,6 +79,16 @@ Tensor xavier_uniform_(const Tensor& x, double gain) {
 
 Tensor xavier_normal_(const Tensor& x, double gain) {
   return draw_into("xavier_normal_", x, randn_like, xavier_stddev("xavier_normal_", x, gain), 0);
+}
+
+Tensor orthogonal_(const Tensor& x, double gain) {
+  if (!is_float(x.dtype()) || x.ndim() < 2) fail("orthogonal_: expected floats with at least 2 axes, got {} {}", x.dtype(), x.shape());
+  const NoGrad guard;
+  const int64_t rows = x.size(0), columns = x.shape().product(1, x.ndim());
+  const auto [q, r] = linalg::qr(randn({std::max(rows, columns), std::min(rows, columns)}, {DType::f64}));
+  // Without these signs, q would not be uniformly distributed.
+  const Tensor tall = q * sign(diagonal(r)) * gain;
+  return x.copy_(reshape(rows < columns ? tall.T() : tall, x.shape()));
 }
 
 Tensor kaiming_uniform_(const Tensor& x, const KaimingOptions& options) {

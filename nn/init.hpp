@@ -30,6 +30,9 @@ Tensor xavier_uniform_(const Tensor& x, double gain = 1);
 /// The same, normally distributed.
 Tensor xavier_normal_(const Tensor& x, double gain = 1);
 
+/// Orthonormal rows or columns, whichever are fewer, times `gain` (Saxe, McClelland and Ganguli, 2014).
+Tensor orthogonal_(const Tensor& x, double gain = 1);
+
 enum class FanMode : uint8_t { fan_in, fan_out };
 struct KaimingOptions {
   /// The negative slope of a leaky_relu.

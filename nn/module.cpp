@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ostream>
+#include <set>
 #include <typeinfo>
 #include <unordered_map>
 #include <unordered_set>
@@ -133,6 +134,16 @@ void Module::note_modal_result(const char* kind, const Tensor& result) const {
   if (!lineage_->has_mode && !is_in_trained_model && result.requires_grad()) mark_modal_result(result, lineage_, kind);
 }
 
+void Module::add_path_to(Error& error) const {
+  if (!lineage_ || lineage_->prefix.empty()) return;
+  const std::string& path = lineage_->prefix;
+  error.add_place(core::text("In layer '{}', a {}.", path.substr(0, path.size() - 1), type_name(typeid(*this))));
+}
+
+void Module::throw_other_type(const Module& child, const std::type_info& wanted) {
+  fail("at: that module is a {}, and not a {}", type_name(typeid(child)), type_name(wanted));
+}
+
 void Module::throw_skipped_forward(const std::type_info& base) const {
   fail(
       "{0}: operator() can only call the forward of {1}, which is not virtual, and would skip one that {0} defines.\n"
@@ -175,6 +186,23 @@ Tensors Module::parameters() const {
   return tensors;
 }
 
+std::vector<std::pair<std::string, Module*>> Module::named_modules() {
+  std::vector<std::pair<std::string, Module*>> all{{"", this}};
+  for (const auto& [name, child] : children_) {
+    for (const auto& [inner, module] : child->named_modules()) all.emplace_back(inner.empty() ? name : core::text("{}.{}", name, inner), module);
+  }
+  return all;
+}
+
+std::vector<std::pair<std::string, const Module*>> Module::named_modules() const {
+  const auto all = const_cast<Module*>(this)->named_modules();
+  return {all.begin(), all.end()};
+}
+
+void Module::set_requires_grad(bool wanted) const {
+  for (const Tensor& parameter : parameters()) parameter.set_requires_grad(wanted);
+}
+
 void Module::zero_grad() const {
   for (const auto& [name, tensor] : parameters_) tensor.zero_grad();
   for (const auto& [name, child] : children_) child->zero_grad();
@@ -185,44 +213,53 @@ StateDict Module::state_dict() const {
   return core::cloned({all.begin(), all.end()});
 }
 
-void Module::load_state_dict(const StateDict& state) {
+std::vector<std::string> Module::load_state_dict(const StateDict& state, LoadOptions options) {
   core::Changes changes;
-  stage_load(core::as_saved(state), changes);
+  std::vector<std::string> left_out = stage_load(core::as_saved(state), changes, options);
   changes.commit();
+  return left_out;
 }
 
-void Module::stage_load(const core::SavedState& state, core::Changes& changes) const {
+std::vector<std::string> Module::stage_load(const core::SavedState& state, core::Changes& changes, LoadOptions options) const {
   const NoGrad guard;
   const NamedTensors own = collect(true);
   std::string problems;
+  std::set<std::string> left_out;
+  const auto leave_out = [&](const std::string& name, const std::string& problem) {
+    if (left_out.insert(name).second && options.strict) problems += problem;
+  };
   std::unordered_set<std::string> names;
   std::unordered_map<const tape::State*, const core::SavedState::value_type*> sources;
   for (const auto& [name, tensor] : own) {
     names.insert(name);
     const auto found = state.find(name);
     if (found == state.end()) continue;
-    const auto& [first_name, first] = *sources.emplace(&tensor.state(), &*found).first->second;
     const core::SavedTensor& value = found->second;
     if (value.shape != tensor.shape()) {
-      problems += core::text("\n  misshapen: '{}' is {}, expected {}", name, value.shape, tensor.shape());
-    } else if (first_name != name && first.shape == value.shape) {
-      const Tensor a(value.read()), b = Tensor(first.read()).to(a.device());
-      if (((a == b) | (isnan(a) & isnan(b))).all().item<bool>()) continue;
-      problems += core::text("\n  conflicting: '{}' and '{}' are one shared tensor, but differ", first_name, name);
+      leave_out(name, core::text("\n  misshapen: '{}' is {}, expected {}", name, value.shape, tensor.shape()));
+      continue;
     }
+    const auto& [first_name, first] = *sources.emplace(&tensor.state(), &*found).first->second;
+    if (first_name == name) continue;
+    const Tensor a(value.read()), b = Tensor(first.read()).to(a.device());
+    if (((a == b) | (isnan(a) & isnan(b))).all().item<bool>()) continue;
+    problems += core::text("\n  conflicting: '{}' and '{}' are one shared tensor, but differ", first_name, name);
   }
   for (const auto& [name, tensor] : own) {
-    if (!sources.contains(&tensor.state())) problems += core::text("\n  missing: '{}'", name);
+    if (!sources.contains(&tensor.state())) leave_out(name, core::text("\n  missing: '{}'", name));
   }
   for (const auto& [name, tensor] : state) {
-    if (!names.contains(name)) problems += core::text("\n  unexpected: '{}'", name);
+    if (!names.contains(name)) leave_out(name, core::text("\n  unexpected: '{}'", name));
   }
   if (!problems.empty()) fail("load_state_dict: the state does not fit the module, so nothing was loaded:{}", problems);
 
   for (const auto& [name, tensor] : without_repeats(own)) {
+    const auto source = sources.find(&tensor.state());
+    if (source == sources.end()) continue;
     const tape::Write checked("load_state_dict", {&tensor});
-    sources.at(&tensor.state())->second.stage(tensor.array(), changes);
+    source->second->second.stage(tensor.array(), changes);
   }
+  return {left_out.begin(), left_out.end()};
 }
 
 void Module::train(bool training) {

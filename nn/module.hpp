@@ -38,6 +38,11 @@ namespace reel::nn {
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
+struct LoadOptions {
+  /// If false, it loads what fits and leaves out the rest.
+  bool strict = true;
+};
+
 /// A tree of named parameters, buffers and child modules. Derive from it, and write a `forward` of any signature.
 class Module {
  public:
@@ -62,6 +67,11 @@ class Module {
   NamedTensors named_parameters() const;
   /// The buffers of all descendants too; a shared one comes once.
   NamedTensors named_buffers() const;
+  /// Itself, under "", and all its descendants under their paths.
+  std::vector<std::pair<std::string, Module*>> named_modules();
+  std::vector<std::pair<std::string, const Module*>> named_modules() const;
+  /// Freezes all its parameters, or lets them train again.
+  void set_requires_grad(bool wanted) const;
   /// Drops every parameter's gradient.
   void zero_grad() const;
 
@@ -69,7 +79,8 @@ class Module {
   StateDict state_dict() const;
   /// Copies values in, converting their dtype and device. If any key is missing, unexpected or misshapen, it lists
   /// them all and changes nothing. A shared parameter needs only one of its names.
-  void load_state_dict(const StateDict& state);
+  /// Unless it is strict, it returns those keys instead, in sorted order, and loads the others.
+  std::vector<std::string> load_state_dict(const StateDict& state, LoadOptions options = {});
 
   /// Switches all descendants to training, or to evaluation. A new module is training.
   void train(bool training = true);
@@ -98,29 +109,41 @@ class Module {
   /// Says that all its modules are its children, as in a Sequential.
   void mark_as_container();
 
-  /// Lives while `operator()` runs.
-  class Call {
-   public:
-    explicit Call(const Module& module) : is_evaluating_(!module.training_) {
-      if (is_evaluating_) outer_ = exchange_evaluating(&module);
+  /// Runs `forward`, a call of `module`. Its errors then name the layer, and the layers in it know if it is evaluating.
+  template <class Forward>
+  static decltype(auto) as_layer(const Module& module, Forward forward) {
+    const Evaluating scope(module);
+    try {
+      return forward();
+    } catch (Error& error) {
+      module.add_path_to(error);
+      throw;
     }
-    Call(const Call&) = delete;
-    Call& operator=(const Call&) = delete;
-    ~Call() {
-      if (is_evaluating_) exchange_evaluating(outer_);
-    }
-
-   private:
-    bool is_evaluating_;
-    const Module* outer_ = nullptr;
-  };
+  }
+  [[noreturn]] static void throw_other_type(const Module& child, const std::type_info& wanted);
   [[noreturn]] void throw_skipped_forward(const std::type_info& base) const;
   /// What printing shows in brackets after the type's name.
   virtual std::string describe() const { return {}; }
 
  private:
   friend detail::core::Checkpointing;
-  void stage_load(const detail::core::SavedState& state, detail::core::Changes& changes) const;
+  std::vector<std::string> stage_load(const detail::core::SavedState& state, detail::core::Changes& changes, LoadOptions options = {}) const;
+  class Evaluating {
+   public:
+    explicit Evaluating(const Module& module) : is_on_(!module.training_) {
+      if (is_on_) outer_ = exchange_evaluating(&module);
+    }
+    Evaluating(const Evaluating&) = delete;
+    Evaluating& operator=(const Evaluating&) = delete;
+    ~Evaluating() {
+      if (is_on_) exchange_evaluating(outer_);
+    }
+
+   private:
+    bool is_on_;
+    const Module* outer_ = nullptr;
+  };
+  void add_path_to(Error& error) const;
   static const Module* exchange_evaluating(const Module* module);
   const std::shared_ptr<detail::Lineage>& lineage() const;
   void attach(Module& child, const std::string& name);
@@ -148,14 +171,12 @@ class Callable : public Module {
   template <class... Args, class M = const Self>
   auto operator()(Args&&... args) const -> decltype(std::declval<M&>().forward(std::forward<Args>(args)...)) {
     require_own_forward();
-    const Call call(*this);
-    return static_cast<M&>(*this).forward(std::forward<Args>(args)...);
+    return as_layer(*this, [&]() -> decltype(auto) { return static_cast<M&>(*this).forward(std::forward<Args>(args)...); });
   }
   template <class... Args, class M = Self>
   auto operator()(Args&&... args) -> decltype(std::declval<M&>().forward(std::forward<Args>(args)...)) {
     require_own_forward();
-    const Call call(*this);
-    return static_cast<M&>(*this).forward(std::forward<Args>(args)...);
+    return as_layer(*this, [&]() -> decltype(auto) { return static_cast<M&>(*this).forward(std::forward<Args>(args)...); });
   }
 
  private:

@@ -10,6 +10,15 @@ namespace reel {
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+
+  /// Adds a line that says where it happened, unless it has one.
+  void add_place(const std::string& place) {
+    if (!has_place_) static_cast<std::runtime_error&>(*this) = std::runtime_error(what() + ("\n" + place));
+    has_place_ = true;
+  }
+
+ private:
+  bool has_place_ = false;
 };
 
 namespace detail::core {

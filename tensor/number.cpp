@@ -1,11 +1,23 @@
 #include "number.hpp"
 
+#include <atomic>
 #include <limits>
 #include <ostream>
 
 #include "fail.hpp"
 
 namespace reel {
+
+namespace {
+constinit std::atomic<DType> default_float = DType::f32;
+}  // namespace
+
+DType default_dtype() { return default_float.load(std::memory_order_relaxed); }
+
+void set_default_dtype(DType dtype) {
+  if (!is_float(dtype)) detail::core::fail("set_default_dtype: expected f32 or f64, got {}", dtype);
+  default_float.store(dtype, std::memory_order_relaxed);
+}
 
 std::string to_string(DType dtype) {
   constexpr const char* kNames[] = {"f32", "f64", "i32", "i64", "u8", "boolean"};

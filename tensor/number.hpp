@@ -13,6 +13,11 @@ namespace reel {
 std::string to_string(DType dtype);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
+/// The dtype of new floats whose options name none: f32, until it is set.
+DType default_dtype();
+/// Sets that, to f32 or f64, for all threads.
+void set_default_dtype(DType dtype);
+
 namespace detail::core {
 
 /// A plain C++ number. Integers stay exact, but one beyond i64 becomes a float.
@@ -33,8 +38,8 @@ class Number {
     }
   }
 
-  /// The dtype of a tensor made from it: f32, i64 or boolean.
-  DType kind() const { return kind_; }
+  /// The dtype of a tensor made from it: the default float, i64 or boolean.
+  DType kind() const { return is_float(kind_) ? default_dtype() : kind_; }
   template <class T>
   T as() const {
     return is_float(kind_) ? backend::convert<T>(real_) : backend::convert<T>(integer_);

@@ -1,5 +1,6 @@
 #include "versions.hpp"
 
+#include "fail.hpp"
 #include "indexing.hpp"
 #include "map.hpp"
 #include "reduce.hpp"
@@ -35,6 +36,10 @@ bool has_stamp_after(const Array& x, uint64_t version) {
   if (x.count() == 0 || version < storage.last_whole_write) return x.count() > 0;
   const Array latest = reduce(ReduceOp::max, stamps_of(x), (1U << x.rank()) - 1, false);
   return storage.last_whole_write + *moved(latest, cpu_backend()).data<int32_t>() > version;
+}
+
+void require_writable(const char* op, const Array& x) {
+  if (x.storage().read_only) fail("{}: the tensor lies in const memory, from from_blob. Write to a clone().", op);
 }
 
 void note_write(const Array& x) {

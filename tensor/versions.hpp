@@ -20,6 +20,9 @@ inline bool changed_since(const Array& x, uint64_t version) {
   return x.storage().version != version && has_stamp_after(x, version);
 }
 
+/// Throws if `x` lies in const memory.
+void require_writable(const char* op, const Array& x);
+
 /// Call it before writing to `x`, since it may need memory.
 void note_write(const Array& x);
 /// The same for the elements of a contiguous vector at these indices.

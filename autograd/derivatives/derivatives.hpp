@@ -31,6 +31,7 @@ std::vector<Tensors> hessians(const Function& f, const Tensors& inputs, Derivati
 Products vector_jacobian(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options);
 Products jacobian_vector(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options);
 Products hessian_vector(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options);
+Products value_and_gradient(const Function& f, const Tensors& inputs, DerivativeOptions options);
 Tensors run_recomputed(Function f, const Tensors& inputs);
 
 template <class T>
@@ -90,6 +91,14 @@ template <class F, detail::tape::OneOrSeveral X = Tensors>
 auto jvp(F&& f, const X& x, const detail::tape::Plain<X>& v, DerivativeOptions options = {}) {
   return detail::tape::multiply<X, detail::tape::ResultOf<F, X>>("jvp", detail::tape::jacobian_vector, f, Tensors{x},
                                                                  Tensors{v}, options);
+}
+
+/// f(x), a scalar, and its gradient: `auto [value, gradient] = value_and_grad(f, x);`.
+template <class F, detail::tape::OneOrSeveral X = Tensors>
+auto value_and_grad(F&& f, const X& x, DerivativeOptions options = {}) {
+  using namespace detail::tape;
+  auto [output, gradient] = value_and_gradient(as_function<X>("value_and_grad", std::ref(f)), Tensors{x}, options);
+  return Product<Tensor, Plain<X>>{output[0], shaped_like<X>(gradient)};
 }
 
 /// f(x), a scalar, and the Hessian times `v`, without forming the Hessian.

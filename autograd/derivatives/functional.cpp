@@ -21,18 +21,7 @@ Tensors own_inputs(const char* op, const Tensors& inputs, bool keeps_history) {
 
 /// The gradients, with zeros where an output does not depend on an input.
 Tensors pull_back(const Tensors& outputs, const Tensors& weights, const Tensors& inputs, bool create_graph) {
-  Tensors roots;
-  GradOptions options{.retain_graph = true, .create_graph = create_graph, .allow_unused = true};
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].requires_grad()) continue;
-    roots.push_back(outputs[i]);
-    options.grad_outputs.push_back(weights[i]);
-  }
-  Tensors gradients = grad(roots, inputs, options);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!gradients[i].defined()) gradients[i] = zeros_like(inputs[i]);
-  }
-  return gradients;
+  return grad(outputs, inputs, {.grad_outputs = weights, .retain_graph = true, .create_graph = create_graph, .materialize_grads = true});
 }
 
 void require_like(const char* op, const Tensors& v, const char* what, const Tensors& models) {
@@ -51,12 +40,12 @@ Products finished(Products products, DerivativeOptions options) {
   return products;
 }
 
-Tensors gradient_of_scalar(const char* op, const Tensors& outputs, const Tensors& inputs) {
+Tensors gradient_of_scalar(const char* op, const Tensors& outputs, const Tensors& inputs, bool create_graph = true) {
   if (outputs.size() != 1) core::fail("{}: the function must return one tensor, got {}", op, outputs.size());
   if (outputs[0].numel() != 1) {
     core::fail("{}: the function must return a scalar, got shape {}. Reduce it with sum().", op, outputs[0].shape());
   }
-  return pull_back(outputs, {ones_like(outputs[0])}, inputs, true);
+  return pull_back(outputs, {ones_like(outputs[0])}, inputs, create_graph);
 }
 
 /// One backward pass for each element of each output.
@@ -81,12 +70,49 @@ std::vector<Tensors> blocks_of(const Tensors& outputs, const Tensors& inputs, bo
   return blocks;
 }
 
+/// Stand-ins for the outputs' gradients. The inputs' gradients are linear in them, so a backward pass from those to these
+/// multiplies by the Jacobian from the other side.
+Tensors dual_gradients(const Tensors& outputs) {
+  Tensors u;
+  for (const Tensor& output : outputs) u.push_back(zeros_like(output, {.requires_grad = true}));
+  return u;
+}
+
+/// The same blocks with one pass for each element of each input.
+std::vector<Tensors> blocks_by_columns(const Tensors& outputs, const Tensors& inputs, bool create_graph) {
+  const Tensors u = dual_gradients(outputs);
+  const std::vector<Tensors> turned = blocks_of(pull_back(outputs, u, inputs, true), u, create_graph);
+  std::vector<Tensors> blocks(outputs.size());
+  for (std::size_t o = 0; o < outputs.size(); ++o) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      Axes order;
+      for (int axis = 0; axis < turned[i][o].ndim(); ++axis) order.push_back((axis + inputs[i].ndim()) % turned[i][o].ndim());
+      blocks[o].push_back(permute(turned[i][o], order).to(inputs[i].dtype()).contiguous());
+    }
+  }
+  return blocks;
+}
+
+int64_t total_size(const Tensors& tensors) {
+  int64_t total = 0;
+  for (const Tensor& tensor : tensors) total += tensor.numel();
+  return total;
+}
+
 }  // namespace
 
 std::vector<Tensors> jacobians(const Function& f, const Tensors& inputs, DerivativeOptions options) {
   const GradMode mode(true);
-  const Tensors own = own_inputs("jacobian", inputs, options.create_graph);
-  return blocks_of(f(own), own, options.create_graph);
+  const Tensors own = own_inputs("jacobian", inputs, options.create_graph), outputs = f(own);
+  // A column costs about twice what a row does, and setting up for columns about two passes.
+  const bool are_floats = std::ranges::all_of(outputs, [](const Tensor& y) { return is_float(y.dtype()); });
+  if (are_floats && 2 * total_size(own) + 2 < total_size(outputs)) {
+    try {
+      return blocks_by_columns(outputs, own, options.create_graph);
+    } catch (const BackwardError&) {  // NOLINT(bugprone-empty-catch): a custom op has no second derivative, so rows it is.
+    }
+  }
+  return blocks_of(outputs, own, options.create_graph);
 }
 
 std::vector<Tensors> hessians(const Function& f, const Tensors& inputs, DerivativeOptions options) {
@@ -102,17 +128,21 @@ Products vector_jacobian(const Function& f, const Tensors& inputs, const Tensors
   return finished({outputs, pull_back(outputs, v, own, options.create_graph)}, options);
 }
 
-// u times the Jacobian is linear in u, so its own backward pass multiplies by the Jacobian from the other side.
 Products jacobian_vector(const Function& f, const Tensors& inputs, const Tensors& v, DerivativeOptions options) {
   require_like("jvp", v, "input", inputs);
   const GradMode mode(true);
   const Tensors own = own_inputs("jvp", inputs, options.create_graph), outputs = f(own);
-  Tensors u;
-  for (const Tensor& output : outputs) {
-    if (!is_float(output.dtype())) core::fail("jvp: output {} must be f32 or f64, got {}", u.size(), output.dtype());
-    u.push_back(zeros_like(output, {.requires_grad = true}));
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!is_float(outputs[i].dtype())) core::fail("jvp: output {} must be f32 or f64, got {}", i, outputs[i].dtype());
   }
+  const Tensors u = dual_gradients(outputs);
   return finished({outputs, pull_back(pull_back(outputs, u, own, true), v, u, options.create_graph)}, options);
+}
+
+Products value_and_gradient(const Function& f, const Tensors& inputs, DerivativeOptions options) {
+  const GradMode mode(true);
+  const Tensors own = own_inputs("value_and_grad", inputs, options.create_graph), outputs = f(own);
+  return finished({outputs, gradient_of_scalar("value_and_grad", outputs, own, options.create_graph)}, options);
 }
 
 // The Hessian is symmetric, so the product from the left will do.

@@ -130,7 +130,7 @@ class Call {
       if (compares && !number.fits(dtype_)) dtype_ = DType::i64;
       if (core::lower_kind(dtype_, number.kind())) dtype_ = number.kind();
     }
-    if (op_.traits.domain == Domain::floats && !is_float(dtype_)) dtype_ = DType::f32;
+    if (op_.traits.domain == Domain::floats && !is_float(dtype_)) dtype_ = default_dtype();
     const bool negates =
         op_.kernel == formula::kernel_of<formula::Sub> || op_.kernel == formula::kernel_of<formula::Neg>;
     if (negates && dtype_ == DType::boolean)

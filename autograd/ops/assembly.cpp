@@ -86,7 +86,7 @@ Tensor cat(const Tensors& tensors, Axis axis) {
   const int along = core::resolve_axis("cat", axis, first);
   const Array starts({tensors.size() + 1}, DType::i64, core::cpu_backend());
   int64_t* start = starts.data<int64_t>();
-  std::vector<const Tensor*> inputs;
+  tape::PooledVector<const Tensor*> inputs;
   DType dtype = DType::boolean;
   for (*start = 0; const Tensor& part : tensors) {
     if (part.ndim() != first.rank() || part.shape().with(along, 0) != first.with(along, 0)) {
@@ -153,6 +153,65 @@ Tensor tril(const Tensor& x, int64_t diagonal) {
 
 Tensor triu(const Tensor& x, int64_t diagonal) {
   return tape::record(kTriu, triangle("triu", x, diagonal, false), {&x}, {}, diagonal);
+}
+
+Tensor roll(const Tensor& x, int64_t shift, Axis axis) {
+  const int along = core::resolve_axis("roll", axis, x.shape());
+  if (x.numel() < 2) return x.clone();
+  const int64_t size = x.size(along), cut = size - (shift % size + size) % size;
+  return cat({slice(x, along, cut, size), slice(x, along, 0, cut)}, along);
+}
+
+namespace {
+
+/// Puts a new axis of `count` copies at `place`, and merges it into its neighbour `axis`.
+Tensor repeated(const char* op, const Tensor& x, int axis, int place, int64_t count) {
+  const Shape wide = x.shape().inserting(place, count);
+  core::checked_count(op, wide);
+  return reshape(expand(unsqueeze(x, place), wide).clone(), x.shape().with(axis, x.shape()[axis] * count));
+}
+
+}  // namespace
+
+Tensor tile(const Tensor& x, const Shape& counts) {
+  Tensor result = x;
+  while (result.ndim() < counts.rank()) result = unsqueeze(result, 0);
+  bool is_copy = false;
+  for (int i = counts.rank() - 1, axis = result.ndim() - 1; i >= 0; --i, --axis) {
+    if (counts[i] != 1) result = repeated("tile", result, axis, axis, counts[i]);
+    is_copy = is_copy || counts[i] != 1;
+  }
+  return is_copy ? result : result.clone();
+}
+
+Tensor repeat_interleave(const Tensor& x, int64_t count, Axis axis) {
+  const int along = core::resolve_axis("repeat_interleave", axis, x.shape());
+  return repeated("repeat_interleave", x.ndim() == 0 ? flatten(x) : x, along, along + 1, count);
+}
+
+Tensor diag(const Tensor& x, int64_t offset) {
+  if (x.ndim() == 2) return diagonal(x, offset).clone();
+  if (x.ndim() != 1) fail("diag: expected a vector or a matrix, got shape {}", x.shape());
+  const int64_t side = x.numel() + core::checked_count("diag", {std::abs(std::max(offset, -INT64_MAX))});
+  Tensor result = zeros({side, side}, {x.dtype(), x.device()});
+  diagonal(result, offset).copy_(x);
+  return result;
+}
+
+Tensor trace(const Tensor& x) {
+  if (x.ndim() != 2) fail("trace: expected a matrix, got shape {}. For a batch, sum diagonal(x, 0, -2, -1).", x.shape());
+  return diagonal(x).sum();
+}
+
+Tensor diff(const Tensor& x, int64_t order, Axis axis) {
+  if (x.ndim() == 0 || order < 0) fail("diff: needs an axis and an order from 0 up, got shape {} and {}", x.shape(), order);
+  const int along = core::resolve_axis("diff", axis, x.shape());
+  Tensor result = order == 0 || x.shape()[along] == 0 ? x.clone() : x;
+  for (; order > 0 && result.shape()[along] > 0; --order) {
+    const Tensor later = slice(result, along, 1, INT64_MAX), earlier = slice(result, along, 0, -1);
+    result = x.dtype() == DType::boolean ? later != earlier : later - earlier;
+  }
+  return result;
 }
 
 }  // namespace reel

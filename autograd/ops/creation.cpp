@@ -6,6 +6,7 @@
 #include "../../backends/formulas.hpp"
 #include "../grad.hpp"
 #include "op.hpp"
+#include "sorting.hpp"
 #include "elementwise.hpp"
 
 namespace reel {
@@ -45,7 +46,7 @@ Tensor filled(const char* op, const Shape& shape, Number value, const TensorOpti
 
 Tensor random_floats(const char* op, Distribution distribution, const Shape& shape, const TensorOptions& options) {
   core::checked_count(op, shape);
-  const DType dtype = options.dtype.value_or(DType::f32);
+  const DType dtype = options.dtype.value_or(default_dtype());
   if (!is_float(dtype)) fail("{}: expected f32 or f64, got {}. Use randint for integers.", op, dtype);
   return finish(core::random(distribution, shape, dtype, backend_for(options)), options);
 }
@@ -98,7 +99,7 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
   }
   std::vector<Number> numbers;
   flatten_literal(values, shape, 0, numbers);
-  DType kind = numbers.empty() ? DType::f32 : DType::boolean;
+  DType kind = numbers.empty() ? default_dtype() : DType::boolean;
   for (const Number& number : numbers) kind = core::promote(kind, number.kind());
   Array result(shape, options.dtype.value_or(kind), core::cpu_backend());
   backend::with_type(result.dtype(), [&]<class T>(T) {
@@ -132,7 +133,7 @@ Tensor arange(Number start, Number stop, Number step, const TensorOptions& optio
   if (!(steps >= 0 && steps < 0x1p56)) {
     fail("arange: steps of {} do not lead from {} to {}", step.as<double>(), start.as<double>(), stop.as<double>());
   }
-  const DType dtype = options.dtype.value_or(whole ? DType::i64 : DType::f32);
+  const DType dtype = options.dtype.value_or(whole ? DType::i64 : default_dtype());
   const auto count = static_cast<int64_t>(steps);
   if (count > 0 && !(whole && dtype == DType::i64)) {
     start.require_fit("arange", dtype);
@@ -150,7 +151,7 @@ Tensor arange(Number start, Number stop, Number step, const TensorOptions& optio
 Tensor linspace(double start, double stop, int64_t count, const TensorOptions& options) {
   core::checked_count("linspace", {count});
   const Array places = core::iota(count, backend_for(options));
-  Array values({count}, options.dtype.value_or(DType::f32), places.backend());
+  Array values({count}, options.dtype.value_or(default_dtype()), places.backend());
   // Ends so large that their multiples would overflow are shrunk first.
   const double unit = std::max(std::abs(start), std::abs(stop)) > 0x1p900 ? 0x1p-64 : 1;
   const core::MapInput inputs[] = {places, Number(count - 1), Number(start * unit), Number(stop * unit)};
@@ -223,14 +224,9 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
     const Tensor speed = where(w > 0, log(w) - log(-log1p(-rand_like(w))), -HUGE_VAL);
     return finish(speed.topk(count).indices.array(), result_options);
   }
-  Array drawn(shape, DType::i64, w.array().backend());
-  if (drawn.count() > 0) {
-    const Tensor points = rand(shape, like(w, {})) * totals;
-    core::launch(drawn.backend(), &core::Backend::search,
-                 backend::SearchCall{w.numel() / classes, classes, count, running.array().data<double>(),
-                                     points.array().data<double>(), drawn.data<int64_t>()});
-  }
-  return finish(std::move(drawn), result_options);
+  // The total is left out, since rounding may put a point on it.
+  const Tensor drawn = searchsorted(running.slice(-1, 0, -1), rand(shape, like(w, {})) * totals, {.right = true});
+  return finish(drawn.array(), result_options);
 }
 
 Tensor zeros_like(const Tensor& model, const TensorOptions& options) {

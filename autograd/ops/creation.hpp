@@ -1,6 +1,6 @@
 #pragma once
 
-// Functions that make tensors. Floats are f32 and integers i64, unless the options say otherwise.
+// Functions that make tensors. Floats have the default dtype and integers are i64, unless the options say otherwise.
 
 #include <initializer_list>
 #include <optional>
@@ -40,24 +40,21 @@ Tensor identity(int64_t rows, int64_t columns, const TensorOptions& options);
 /// From nested braces: `tensor({{1., 2.}, {3., 4.}})`. One float among the values makes all of them floats.
 Tensor tensor(const detail::core::Literal& values, const TensorOptions& options = {});
 
-/// A copy of `values`, in row-major order, that keeps their type.
-template <class T, std::size_t kExtent>
-  requires Element<std::remove_const_t<T>>
-Tensor from_data(std::span<T, kExtent> values, const Shape& shape, const TensorOptions& options = {}) {
-  return detail::core::copy_from_host(values.data(), values.size(), dtype_of<std::remove_const_t<T>>, shape, options);
+/// A copy of any contiguous range, such as a vector, an array or a span, in row-major order, that keeps their type.
+template <class Range>
+Tensor from_data(const Range& values, const Shape& shape, const TensorOptions& options = {}) {
+  using T = std::remove_cvref_t<decltype(*std::data(values))>;
+  static_assert(Element<T>, "a tensor stores float, double, bool, uint8_t, int32_t or int64_t");
+  return detail::core::copy_from_host(std::data(values), std::size(values), dtype_of<T>, shape, options);
 }
-template <class T>
-Tensor from_data(const detail::tape::OwningSpan<T>& values, const Shape& shape, const TensorOptions& options = {}) {
-  return from_data(std::span<T>(values), shape, options);
+inline Tensor from_data(const std::vector<bool>& values, const Shape& shape, const TensorOptions& options = {}) {
+  const std::vector<uint8_t> bytes(values.begin(), values.end());
+  return detail::core::copy_from_host(bytes.data(), bytes.size(), DType::boolean, shape, options);
 }
+/// A vector's elements, as a tensor with one axis. It keeps their type.
 template <Element T>
-Tensor from_data(const std::vector<T>& values, const Shape& shape, const TensorOptions& options = {}) {
-  if constexpr (std::is_same_v<T, bool>) {
-    const std::vector<uint8_t> bytes(values.begin(), values.end());
-    return detail::core::copy_from_host(bytes.data(), bytes.size(), DType::boolean, shape, options);
-  } else {
-    return from_data(std::span(values), shape, options);
-  }
+Tensor tensor(const std::vector<T>& values, const TensorOptions& options = {}) {
+  return from_data(values, {values.size()}, options);
 }
 
 /// 0 everywhere.

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "../grad.hpp"
 #include "op.hpp"
@@ -72,6 +73,7 @@ Tensor operator<=(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Le
 Tensor operator>(TensorOrNumber a, TensorOrNumber b) { return b < a; }
 Tensor operator>=(TensorOrNumber a, TensorOrNumber b) { return b <= a; }
 Tensor isnan(const Tensor& x) { return x != x; }
+Tensor isinf(const Tensor& x) { return abs(Tensor(x.array())) == HUGE_VAL; }
 Tensor isfinite(const Tensor& x) { return abs(Tensor(x.array())) < HUGE_VAL; }
 
 Tensor operator&(const Tensor& a, const Tensor& b) { return minimum(require_boolean("&", a), require_boolean("&", b)); }
@@ -92,6 +94,36 @@ Tensor cos(TensorArg x) { return apply<formula::Cos>(x); }
 Tensor tanh(TensorArg x) { return apply<formula::Tanh>(x); }
 Tensor erf(TensorArg x) { return apply<formula::Erf>(x); }
 Tensor erfc(TensorArg x) { return apply<formula::Erfc>(x); }
+
+Tensor log2(TensorArg x) { return apply<formula::Log2>(x); }
+Tensor log10(TensorArg x) { return apply<formula::Log10>(x); }
+Tensor lgamma(TensorArg x) { return apply<formula::Lgamma>(x); }
+Tensor tan(TensorArg x) { return apply<formula::Tan>(x); }
+Tensor asin(TensorArg x) { return apply<formula::Asin>(x); }
+Tensor acos(TensorArg x) { return apply<formula::Acos>(x); }
+Tensor atan(TensorArg x) { return apply<formula::Atan>(x); }
+Tensor sinh(TensorArg x) { return apply<formula::Sinh>(x); }
+Tensor cosh(TensorArg x) { return apply<formula::Cosh>(x); }
+Tensor sign(TensorArg x) { return apply<formula::Sign>(x); }
+Tensor ceil(TensorArg x) { return is_float(x->dtype()) ? apply<formula::Ceil>(x) : x->clone(); }
+Tensor round(TensorArg x) { return is_float(x->dtype()) ? apply<formula::Round>(x) : x->clone(); }
+Tensor atan2(TensorOrNumber y, TensorOrNumber x) { return apply<formula::Atan2>(y, x); }
+Tensor logaddexp(TensorOrNumber a, TensorOrNumber b) { return apply<formula::LogAddExp>(a, b); }
+Tensor lerp(TensorOrNumber a, TensorOrNumber b, TensorOrNumber weight) { return apply<formula::Lerp>(a, b, weight); }
+Tensor operator%(TensorOrNumber a, TensorOrNumber b) { return remainder(a, b); }
+
+Tensor remainder(TensorOrNumber a, TensorOrNumber b) {
+  if (is_whole(a) && is_whole(b) && !(b.tensor() ? b.tensor()->all().item<bool>() : b.number().as<bool>())) {
+    core::fail("remainder: an integer cannot be divided by 0");
+  }
+  return apply<formula::Remainder>(a, b);
+}
+
+Tensor nan_to_num(TensorArg x, const NanToNumOptions& options) {
+  if (!is_float(x->dtype())) return x->clone();
+  const double largest = backend::with_float(x->dtype(), []<class T>(T) -> double { return std::numeric_limits<T>::max(); });
+  return apply<formula::NanToNum>(x, options.nan, options.posinf.value_or(largest), options.neginf.value_or(-largest));
+}
 
 Tensor pow(TensorOrNumber base, TensorOrNumber exponent) {
   if (is_whole(base) && is_whole(exponent)) {

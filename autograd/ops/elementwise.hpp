@@ -17,6 +17,8 @@ Tensor operator-(TensorOrNumber a, TensorOrNumber b);
 Tensor operator*(TensorOrNumber a, TensorOrNumber b);
 /// True division: integers give f32.
 Tensor operator/(TensorOrNumber a, TensorOrNumber b);
+/// `remainder`.
+Tensor operator%(TensorOrNumber a, TensorOrNumber b);
 /// The negation.
 Tensor operator-(TensorArg x);
 
@@ -34,6 +36,8 @@ Tensor operator>(TensorOrNumber a, TensorOrNumber b);
 Tensor operator>=(TensorOrNumber a, TensorOrNumber b);
 /// Where x is NaN.
 Tensor isnan(const Tensor& x);
+/// Where x is infinite.
+Tensor isinf(const Tensor& x);
 /// Where x is neither NaN nor infinite.
 Tensor isfinite(const Tensor& x);
 
@@ -50,6 +54,14 @@ Tensor abs(TensorArg x);
 Tensor square(TensorArg x);
 /// The largest whole number up to x, as a float. Its gradient is 0.
 Tensor floor(TensorArg x);
+/// The smallest whole number from x up.
+Tensor ceil(TensorArg x);
+/// The nearest whole number; of two, the even one.
+Tensor round(TensorArg x);
+/// -1, 0 or 1. NaN stays NaN.
+Tensor sign(TensorArg x);
+/// What is left of a after whole multiples of b, with the sign of b. For integers, a b of 0 is an error.
+Tensor remainder(TensorOrNumber a, TensorOrNumber b);
 /// e to the power x.
 Tensor exp(TensorArg x);
 /// exp(x) - 1, accurate near 0.
@@ -58,6 +70,14 @@ Tensor expm1(TensorArg x);
 Tensor log(TensorArg x);
 /// log(1 + x), accurate near 0.
 Tensor log1p(TensorArg x);
+/// The logarithm to base 2.
+Tensor log2(TensorArg x);
+/// The logarithm to base 10.
+Tensor log10(TensorArg x);
+/// log(exp(a) + exp(b)), without overflow.
+Tensor logaddexp(TensorOrNumber a, TensorOrNumber b);
+/// The logarithm of the gamma function's absolute value.
+Tensor lgamma(TensorArg x);
 /// The square root: NaN below 0.
 Tensor sqrt(TensorArg x);
 /// 1 / sqrt(x).
@@ -66,6 +86,20 @@ Tensor rsqrt(TensorArg x);
 Tensor sin(TensorArg x);
 /// The cosine, of radians.
 Tensor cos(TensorArg x);
+/// The tangent, of radians.
+Tensor tan(TensorArg x);
+/// The inverse sine: NaN outside -1 to 1.
+Tensor asin(TensorArg x);
+/// The inverse cosine: NaN outside -1 to 1.
+Tensor acos(TensorArg x);
+/// The inverse tangent.
+Tensor atan(TensorArg x);
+/// The angle of the point (x, y), from -pi to pi. Its gradient at the origin is 0.
+Tensor atan2(TensorOrNumber y, TensorOrNumber x);
+/// The hyperbolic sine.
+Tensor sinh(TensorArg x);
+/// The hyperbolic cosine.
+Tensor cosh(TensorArg x);
 /// The hyperbolic tangent.
 Tensor tanh(TensorArg x);
 /// The error function.
@@ -86,12 +120,13 @@ inline Tensor clamp(const Tensor& x, const Tensor& low, const Tensor& high) {
   return clamp(TensorArg(x), TensorOrNumber(low), TensorOrNumber(high));
 }
 
-struct ClampOptions {
-  std::optional<detail::core::Number> min = {};
-  std::optional<detail::core::Number> max = {};
-};
 /// With only one bound: `clamp(x, {.min = 0})`.
 Tensor clamp(TensorArg x, const ClampOptions& bounds);
+
+/// a + weight (b - a).
+Tensor lerp(TensorOrNumber a, TensorOrNumber b, TensorOrNumber weight);
+/// Replaces NaN and the infinities, those by default with the dtype's largest and lowest numbers.
+Tensor nan_to_num(TensorArg x, const NanToNumOptions& options = {});
 
 /// `a` where `condition` is true or nonzero, else `b`.
 Tensor where(const Tensor& condition, TensorOrNumber a, TensorOrNumber b);

@@ -137,6 +137,51 @@ Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& index, const Tensor
   return add_picked(std::move(table), x, places, addends, {kName, along, true});
 }
 
+namespace {
+
+void scatter_backward(Backward& pass) {
+  const int axis = pass.attributes<int>();
+  const Tensor index = pass.input(1);
+  if (pass.wants(2)) {
+    pass.give(2, where(tape::is_last_write(index, axis, pass.grad().size(axis)), gather(pass.grad(), axis, index), 0));
+  }
+  if (pass.wants(0)) pass.give(0, scatter(pass.grad(), axis, index, 0));
+}
+
+constexpr tape::Op kScatter{"scatter", scatter_backward};
+
+}  // namespace
+
+Tensor scatter(const Tensor& x, Axis axis, const Tensor& index, TensorOrNumber source) {
+  constexpr const char* kName = "scatter";
+  tape::require_one_device(kName, {&x, &index, source.tensor()});
+  const int along = core::resolve_axis(kName, axis, x.shape());
+  const Tensor places = tape::as_indices(kName, index), covered = corner(kName, "a tensor", x, index.shape(), along);
+  const Tensor values = source.tensor() ? corner(kName, "a source", *source.tensor(), index.shape(), -1)
+                                        : full(index.shape(), source.number(), {x.dtype(), x.device()});
+  Array table(covered.shape(), core::promote(x.dtype(), values.dtype()), x.array().backend());
+  core::copy_into(table, covered.array());
+  core::scatter({kName, along, true}, table, places.array(), core::contiguous(values.array(), table.dtype()), true);
+  Tensor result = tape::record(kScatter, std::move(table), {&covered, &places, &values}, {.inputs = tape::input_bit(1)}, along);
+  if (covered.is(x)) return result;
+  Tensor whole = x.to(result.dtype()).clone();
+  corner(kName, "a tensor", whole, index.shape(), along).copy_(result);
+  return whole;
+}
+
+Tensor nonzero(const Tensor& x) {
+  Tensor places(core::true_places(x.to(DType::boolean).array()));
+  const Tensor result(Array({places.numel(), x.ndim()}, DType::i64, x.array().backend()));
+  for (int axis = x.ndim() - 1; axis > 0 && places.numel() > 0; --axis) {
+    // Exact, since no tensor has 2^53 elements.
+    Tensor rows = floor(places.to(DType::f64) / x.shape()[axis]).to(DType::i64);
+    result(all(), axis) = std::move(places) - rows * x.shape()[axis];
+    places = std::move(rows);
+  }
+  if (x.ndim() > 0) result(all(), 0) = places;
+  return result;
+}
+
 Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   const Tensor index = tape::as_indices("one_hot", labels);
   if (num_classes == -1) {
@@ -147,23 +192,6 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   core::checked_count("one_hot", shape);
   return add_picked(core::full(shape, 0, DType::i64, index.array().backend()), Tensor(), index, ones_like(index),
                     {"one_hot", labels.ndim(), true});
-}
-
-Topk topk(const Tensor& x, int64_t k, Axis axis, bool largest) {
-  if (x.ndim() == 0) fail("topk: a tensor of shape () has no axes");
-  const int along = core::resolve_axis("topk", axis, x.shape()), last = x.ndim() - 1;
-  const int64_t length = x.shape()[along];
-  if (k < 0 || k > length)
-    fail("topk: k must be from 0 to {} for axis {} of shape {}, got {}", length, along, x.shape(), k);
-  const Array rows = core::contiguous(x.array().transposed(along, last));
-  const Array found(rows.shape().with(last, k), DType::i64, rows.backend());
-  if (found.count() > 0) {
-    core::launch(rows.backend(), &core::Backend::topk,
-                 backend::TopkCall{core::as_number(x.dtype()), rows.count() / length, length, k, largest, rows.data(),
-                                   found.data<int64_t>()});
-  }
-  const Tensor indices(core::contiguous(found.transposed(along, last)));
-  return {gather(x, along, indices), indices};
 }
 
 }  // namespace reel

@@ -12,19 +12,12 @@ Tensor index_select(const Tensor& x, Axis axis, const Tensor& index);
 Tensor gather(const Tensor& x, Axis axis, const Tensor& index);
 /// A copy of `x` where, for axis 1, result[i, index[i, j]] += source[i, j].
 Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& index, const Tensor& source);
+/// The same, but it overwrites. Of repeated indices the last wins, and alone gets a gradient. A number is used for all.
+Tensor scatter(const Tensor& x, Axis axis, const Tensor& index, TensorOrNumber source);
+/// The indices of the true or nonzero elements in row-major order, as a matrix with a column for each axis.
+Tensor nonzero(const Tensor& x);
 /// i64, with a new last axis that is 1 at each label. By default there is a class for the largest label.
 Tensor one_hot(const Tensor& labels, int64_t num_classes = -1);
-
-struct TopkOptions {
-  Axis axis = -1;
-  bool largest = true;
-};
-/// The `k` largest, or smallest, entries along `axis`, best first. NaN is largest, and equals keep their order.
-Topk topk(const Tensor& x, int64_t k, Axis axis = -1, bool largest = true);
-template <std::same_as<TopkOptions> Options = TopkOptions>
-Topk topk(const Tensor& x, int64_t k, const Options& options) {
-  return topk(x, k, options.axis, options.largest);
-}
 
 namespace detail::tape {
 

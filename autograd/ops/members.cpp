@@ -1,13 +1,64 @@
 // The ops that are also members of Tensor.
 
+#include "elementwise.hpp"
 #include "indexing.hpp"
+#include "products.hpp"
 #include "reductions.hpp"
 #include "shape.hpp"
+#include "sorting.hpp"
 
 namespace reel {
 
 using namespace detail;
 
+
+Tensor Tensor::abs() const { return reel::abs(*this); }
+Tensor Tensor::square() const { return reel::square(*this); }
+Tensor Tensor::floor() const { return reel::floor(*this); }
+Tensor Tensor::ceil() const { return reel::ceil(*this); }
+Tensor Tensor::round() const { return reel::round(*this); }
+Tensor Tensor::sign() const { return reel::sign(*this); }
+Tensor Tensor::exp() const { return reel::exp(*this); }
+Tensor Tensor::expm1() const { return reel::expm1(*this); }
+Tensor Tensor::log() const { return reel::log(*this); }
+Tensor Tensor::log1p() const { return reel::log1p(*this); }
+Tensor Tensor::log2() const { return reel::log2(*this); }
+Tensor Tensor::log10() const { return reel::log10(*this); }
+Tensor Tensor::lgamma() const { return reel::lgamma(*this); }
+Tensor Tensor::sqrt() const { return reel::sqrt(*this); }
+Tensor Tensor::rsqrt() const { return reel::rsqrt(*this); }
+Tensor Tensor::sin() const { return reel::sin(*this); }
+Tensor Tensor::cos() const { return reel::cos(*this); }
+Tensor Tensor::tan() const { return reel::tan(*this); }
+Tensor Tensor::asin() const { return reel::asin(*this); }
+Tensor Tensor::acos() const { return reel::acos(*this); }
+Tensor Tensor::atan() const { return reel::atan(*this); }
+Tensor Tensor::sinh() const { return reel::sinh(*this); }
+Tensor Tensor::cosh() const { return reel::cosh(*this); }
+Tensor Tensor::tanh() const { return reel::tanh(*this); }
+Tensor Tensor::erf() const { return reel::erf(*this); }
+Tensor Tensor::erfc() const { return reel::erfc(*this); }
+Tensor Tensor::isnan() const { return reel::isnan(*this); }
+Tensor Tensor::isinf() const { return reel::isinf(*this); }
+Tensor Tensor::isfinite() const { return reel::isfinite(*this); }
+Tensor Tensor::pow(TensorOrNumber other) const { return reel::pow(*this, other); }
+Tensor Tensor::atan2(TensorOrNumber other) const { return reel::atan2(*this, other); }
+Tensor Tensor::logaddexp(TensorOrNumber other) const { return reel::logaddexp(*this, other); }
+Tensor Tensor::remainder(TensorOrNumber other) const { return reel::remainder(*this, other); }
+Tensor Tensor::maximum(TensorOrNumber other) const { return reel::maximum(*this, other); }
+Tensor Tensor::minimum(TensorOrNumber other) const { return reel::minimum(*this, other); }
+Tensor Tensor::clamp(TensorOrNumber low, TensorOrNumber high) const { return reel::clamp(*this, low, high); }
+Tensor Tensor::clamp(const ClampOptions& bounds) const { return reel::clamp(*this, bounds); }
+Tensor Tensor::lerp(TensorOrNumber end, TensorOrNumber weight) const { return reel::lerp(*this, end, weight); }
+Tensor Tensor::nan_to_num(const NanToNumOptions& options) const { return reel::nan_to_num(*this, options); }
+Tensor Tensor::masked_fill(const Tensor& condition, core::Number value) const { return reel::masked_fill(*this, condition, value); }
+Tensor Tensor::matmul(const Tensor& other) const { return reel::matmul(*this, other); }
+
+Tensor Tensor::T() const {
+  Axes order;
+  for (int axis = ndim() - 1; axis >= 0; --axis) order.push_back(axis);
+  return reel::permute(*this, order);
+}
 
 Tensor Tensor::sum(const Axes& axes, bool keepdim) const { return reel::sum(*this, axes, keepdim); }
 Tensor Tensor::mean(const Axes& axes, bool keepdim) const { return reel::mean(*this, axes, keepdim); }

@@ -37,7 +37,7 @@ inline void* data_or_null(const core::Array* x) { return x ? x->data() : nullptr
 inline Tensor dense_as(const Tensor& x, DType dtype) {
   return !x.defined() || (x.dtype() == dtype && x.is_contiguous()) ? x : x.to(dtype).contiguous();
 }
-/// Integers and booleans as f32.
-inline Tensor as_float(const Tensor& x) { return is_float(x.dtype()) ? x : x.to(DType::f32); }
+/// Integers and booleans as the default float.
+inline Tensor as_float(const Tensor& x) { return is_float(x.dtype()) ? x : x.to(default_dtype()); }
 
 }  // namespace reel::detail::tape

@@ -77,15 +77,18 @@ void spread_backward(Backward& pass) {
   pass.give(0, scaled(against_input(pass, pass.grad()) * ((kRoot ? 1 : 2) / divisor), std::move(d)));
 }
 
+/// Moves the entries of `axis` on by some places, or back if that is negative. `filler` takes the free ones.
+Tensor moved_along(const Tensor& x, int axis, int64_t by, double filler) {
+  std::vector<int64_t> amounts(std::size_t{2} * (x.ndim() - axis - 1), 0);
+  amounts.insert(amounts.end(), {by, -by});
+  return pad(x, amounts, filler);
+}
+
 /// For each entry, the product of those before it, or after it. Unlike a division, it is right where some are 0.
 Tensor product_of_others(const Tensor& x, int axis, bool after, bool on_tape) {
   if (!on_tape) return Tensor(core::scan(ReduceOp::prod, x.array(), axis, {.reverse = after, .exclusive = true}));
   const int64_t length = x.shape()[axis];
-  const auto shifted = [&](const Tensor& y, int64_t by) {
-    std::vector<int64_t> amounts(std::size_t{2} * (x.ndim() - axis - 1), 0);
-    amounts.insert(amounts.end(), {after ? -by : by, after ? by : -by});
-    return pad(y, amounts, 1);
-  };
+  const auto shifted = [&](const Tensor& y, int64_t by) { return moved_along(y, axis, after ? -by : by, 1); };
   Tensor products = shifted(x, std::min<int64_t>(length, 1));
   for (int64_t reach = 1; reach < length; reach *= 2) products = products * shifted(products, reach);
   return products;
@@ -152,7 +155,7 @@ Tensor exact_distances(const Tensor& x, const Axes& axes) {
 Tensor spread(const tape::Op& op, ReduceOp kind, const Tensor& x, const Axes& axes, bool keepdim,
               VarianceOptions options) {
   const AxisSet set = core::resolve_axes(op.name, axes, x.shape());
-  if (!is_float(x.dtype())) return spread(op, kind, exact_distances(x, axes), axes, keepdim, options).to(DType::f32);
+  if (!is_float(x.dtype())) return spread(op, kind, exact_distances(x, axes), axes, keepdim, options).to(default_dtype());
   const auto count = static_cast<double>(core::reduced_count(x.shape(), set));
   const Reduced how{set, std::max(0.0, count - static_cast<double>(options.correction))};
   const core::Array centred = [&] {
@@ -179,6 +182,22 @@ Tensor running_sum(const Tensor& x, Running how) {
   return tape::record(kCumsum, core::scan(ReduceOp::sum, x.array(), how.axis, {.reverse = how.reverse}), {&x}, {}, how);
 }
 
+void cumprod_backward(Backward& pass) {
+  const int axis = pass.attributes<int>();
+  const Tensor x = pass.input(0), y = pass.result();
+  if (x.ndim() == 0 || x.numel() == 0) return pass.give(0, pass.take_grad());
+  if (!pass.builds_graph() && is_well_scaled(y)) return pass.give(0, running_sum(pass.grad() * y, {axis, true}) / x);
+  // Without dividing: s[i] = grad[i] + x[i + 1] s[i + 1], by doubling the reach of each entry.
+  Tensor sums = pass.grad(), factors = moved_along(x, axis, -1, 0);
+  for (int64_t reach = 1; reach < x.shape()[axis]; reach *= 2) {
+    sums = sums + absorbing_product(moved_along(sums, axis, -reach, 0), factors);
+    factors = absorbing_product(factors, moved_along(factors, axis, -reach, 0));
+  }
+  pass.give(0, absorbing_product(sums, moved_along(y, axis, 1, 1)));
+}
+
+constexpr tape::Op kCumprod{"cumprod", cumprod_backward};
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
@@ -188,8 +207,8 @@ Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
 Tensor mean(const Tensor& x, const Axes& axes, bool keepdim) {
   const AxisSet set = core::resolve_axes("mean", axes, x.shape());
   const auto count = static_cast<double>(core::reduced_count(x.shape(), set));
-  if (x.dtype() == DType::i64) return mean(x.to(DType::f64), axes, keepdim).to(DType::f32);  // Its sum may wrap.
-  if (!is_float(x.dtype())) return (sum(x, axes, keepdim).to(DType::f64) / count).to(DType::f32);
+  if (x.dtype() == DType::i64) return mean(x.to(DType::f64), axes, keepdim).to(default_dtype());  // Its sum may wrap.
+  if (!is_float(x.dtype())) return (sum(x, axes, keepdim).to(DType::f64) / count).to(default_dtype());
   return reduce(kMean, ReduceOp::sum, x, {set, count}, keepdim);
 }
 
@@ -234,6 +253,11 @@ Tensor all(const Tensor& x, const Axes& axes, bool keepdim) { return any_or_all(
 
 Tensor cumsum(const Tensor& x, Axis axis) {
   return running_sum(x, {core::resolve_axis("cumsum", axis, x.shape()), false});
+}
+
+Tensor cumprod(const Tensor& x, Axis axis) {
+  const int along = core::resolve_axis("cumprod", axis, x.shape());
+  return tape::record(kCumprod, core::scan(ReduceOp::prod, x.array(), along), {&x}, {.inputs = input_bit(0), .result = true}, along);
 }
 
 }  // namespace reel

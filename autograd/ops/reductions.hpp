@@ -35,6 +35,8 @@ Tensor all(const Tensor& x, const Axes& axes = {}, bool keepdim = false);
 
 /// Running sums.
 Tensor cumsum(const Tensor& x, Axis axis);
+/// Running products. The gradient is right where entries are 0.
+Tensor cumprod(const Tensor& x, Axis axis);
 
 /// exp(x) / sum(exp(x)) along `axis`. Equal infinities count as equal numbers, so a line of only -inf is uniform.
 Tensor softmax(const Tensor& x, Axis axis = -1);

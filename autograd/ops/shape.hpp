@@ -30,11 +30,29 @@ namespace reel {
 [[nodiscard]] Tensors split(const Tensor& x, int64_t size, Axis axis = 0);
 /// Views of the given sizes, which must add up to that of the axis.
 [[nodiscard]] Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, Axis axis = 0);
+/// Views of each entry of `axis`, without that axis.
+[[nodiscard]] Tensors unbind(const Tensor& x, Axis axis = 0);
+/// A view of a diagonal of two axes, which becomes the last axis. A positive `offset` lies above the main one.
+[[nodiscard]] Tensor diagonal(const Tensor& x, int64_t offset = 0, Axis rows = 0, Axis columns = 1);
+/// Views of vectors as the axes of a grid: in result i, axis i runs through vector i.
+[[nodiscard]] Tensors meshgrid(const Tensors& vectors);
 /// `x` if it is row-major with no gaps, else such a copy.
 [[nodiscard]] Tensor contiguous(const Tensor& x);
 
 /// A copy with the entries of these axes in reverse order.
 [[nodiscard]] Tensor flip(const Tensor& x, const Axes& axes);
+/// Moves the entries of `axis` on by `shift` places, and those that fall off the end to the front.
+[[nodiscard]] Tensor roll(const Tensor& x, int64_t shift, Axis axis);
+/// Whole copies of `x` side by side, `counts` of them along its last axes.
+[[nodiscard]] Tensor tile(const Tensor& x, const Shape& counts);
+/// Each entry of `axis`, `count` times in a row.
+[[nodiscard]] Tensor repeat_interleave(const Tensor& x, int64_t count, Axis axis);
+/// Of a vector, the matrix with it on a diagonal. Of a matrix, a copy of that diagonal.
+[[nodiscard]] Tensor diag(const Tensor& x, int64_t offset = 0);
+/// The sum of a matrix's diagonal.
+[[nodiscard]] Tensor trace(const Tensor& x);
+/// Each entry of `axis` less the one before it, `order` times over.
+[[nodiscard]] Tensor diff(const Tensor& x, int64_t order = 1, Axis axis = -1);
 
 /// Joins tensors along an existing axis.
 [[nodiscard]] Tensor cat(const Tensors& tensors, Axis axis = 0);

@@ -135,15 +135,16 @@ Tensors split(const Tensor& x, int64_t size, Axis axis) {
   const int64_t total = x.shape()[axis_to_cut("split", x, axis)];
   if (size < 1) fail("split: the size must be positive, got {}", size);
   const int64_t count = total == 0 ? 1 : (total - 1) / size + 1;
-  auto sizes = core::report_memory("split", [&] { return std::vector<int64_t>(count, size); });
-  sizes.back() = total - (count - 1) * size;
-  return split(x, sizes, axis);
+  Tensors parts;
+  parts.reserve(count);
+  for (int64_t i = 0; i < count; ++i) parts.push_back(slice(x, axis, i * size, i + 1 < count ? (i + 1) * size : total));
+  return parts;
 }
 
 Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, Axis axis) {
   const int along = axis_to_cut("split", x, axis);
   Tensors parts;
-  core::report_memory("split", [&] { parts.reserve(sizes.size()); });
+  parts.reserve(sizes.size());
   int64_t start = 0;
   for (const int64_t size : sizes) {
     if (size < 0 || size > x.shape()[along] - start) break;
@@ -155,6 +156,40 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, Axis axis) {
          x.shape()[along], along, x.shape());
   }
   return parts;
+}
+
+Tensors unbind(const Tensor& x, Axis axis) {
+  const int along = axis_to_cut("unbind", x, axis);
+  Tensors parts;
+  parts.reserve(x.shape()[along]);
+  for (int64_t i = 0; i < x.shape()[along]; ++i) parts.push_back(select_index(x, along, i));
+  return parts;
+}
+
+Tensor diagonal(const Tensor& x, int64_t offset, Axis rows, Axis columns) {
+  const int down = axis_to_cut("diagonal", x, rows), across = axis_to_cut("diagonal", x, columns);
+  if (down == across) fail("diagonal: the two axes of shape {} must differ", x.shape());
+  offset = std::clamp(offset, -x.shape()[down], x.shape()[across]);
+  const int64_t top = std::max<int64_t>(-offset, 0), left = std::max<int64_t>(offset, 0);
+  const auto merged = [&](const Shape& list, int64_t last) {
+    return list.without(std::max(down, across)).without(std::min(down, across)).inserting(list.rank() - 2, last);
+  };
+  return tape::slice_view(x, [&](const core::Strides& strides) {
+    return tape::Window{merged(x.shape(), std::min(x.shape()[down] - top, x.shape()[across] - left)),
+                        merged(strides, strides[down] + strides[across]), top * strides[down] + left * strides[across]};
+  });
+}
+
+Tensors meshgrid(const Tensors& vectors) {
+  Shape grid, single;
+  for (const Tensor& vector : vectors) {
+    if (vector.ndim() > 1) fail("meshgrid: expected vectors, got shape {}", vector.shape());
+    grid.push_back(vector.numel());
+    single.push_back(1);
+  }
+  Tensors axes;
+  for (int i = 0; i < grid.rank(); ++i) axes.push_back(expand(reshape(vectors[i], single.with(i, grid[i])), grid));
+  return axes;
 }
 
 }  // namespace reel

@@ -27,6 +27,7 @@ constexpr Op kWriteWindow{"write_view", write_window_backward};
 
 Write::Write(const char* op, Inputs inputs)
     : target_(*inputs[0]), recorded_(is_float(target_.dtype()) && is_recorded(inputs)) {
+  core::require_writable(op, target_.array());
   if (recorded_) base_ = base_of(target_);
   if (target_.array().is_expanded() || (recorded_ && base_.array().is_expanded())) {
     core::fail("{}: cannot write to an expanded tensor, whose elements share memory. Write to a clone().", op);

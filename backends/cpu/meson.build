@@ -68,3 +68,14 @@ endforeach
 
 # A library of its own, so that another choice of tiers recompiles nothing else.
 tier_choice = static_library('reel_tier_choice', 'cpu.cpp', cpp_args: tier_defines, override_options: library_options, pic: true)
+
+# Eigen's namespace is renamed, so that the linker never mixes this copy with a program's own. It would also put up to
+# 128 KB on the stack.
+linalg_library = static_library('reel_linalg', 'linalg.cpp',
+  cpp_args: frame_limit + ['-DEigen=reel_Eigen', '-DEIGEN_STACK_ALLOCATION_LIMIT=4096', '-DEIGEN_NO_DEBUG', '-DEIGEN_DONT_PARALLELIZE']
+    + cpp.get_supported_arguments('-Wno-maybe-uninitialized') + (is_padded ? ['-fno-sanitize=all'] : []),
+  dependencies: dependency('eigen3', version: '>=3.4', include_type: 'system'),
+  override_options: ['cpp_std=c++20', 'optimization=2'],
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)

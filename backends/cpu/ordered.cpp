@@ -70,10 +70,12 @@ Status topk(const backend::TopkCall& call) {
 Status search(const backend::SearchCall& call) {
   const int64_t count = call.rows * call.count;
   parallel_for(count, parts_for(256 * count, count), [&](int64_t begin, int64_t end, int /*part*/) {
-    for (int64_t i = begin; i < end; ++i) {
-      const double* row = call.sorted + i / call.count * call.length;
-      call.indices[i] = std::upper_bound(row, row + call.length - 1, call.values[i]) - row;
-    }
+    backend::with_type(call.dtype, [&]<class T>(T) {
+      for (int64_t i = begin; i < end; ++i) {
+        const T* row = static_cast<const T*>(call.sorted) + i / call.count * call.length;
+        call.indices[i] = formula::count_before(row, call.length, static_cast<const T*>(call.values)[i], call.after_equals);
+      }
+    });
   });
   return Status::ok;
 }

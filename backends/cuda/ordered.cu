@@ -126,17 +126,12 @@ REEL_KERNEL void take_first(const TopkCall call, const int64_t* items) {
   if (row < call.rows) call.indices[i] = items[row * call.length + i % call.k] - row * call.length;
 }
 
+template <class T>
 REEL_KERNEL void search_rows(const SearchCall call) {
   const int64_t i = thread_index();
   if (i >= call.rows * call.count) return;
-  const double* row = call.sorted + i / call.count * call.length;
-  const double value = call.values[i];
-  int64_t low = 0;
-  for (int64_t high = call.length - 1; low < high;) {
-    const int64_t middle = (low + high) / 2;
-    value < row[middle] ? high = middle : low = middle + 1;
-  }
-  call.indices[i] = low;
+  const T* row = static_cast<const T*>(call.sorted) + i / call.count * call.length;
+  call.indices[i] = formula::count_before(row, call.length, static_cast<const T*>(call.values)[i], call.after_equals);
 }
 
 constexpr int kMaskPerThread = 8;
@@ -193,6 +188,8 @@ void nonzero(const NonzeroCall& call) {
   launch(place_true, {tiles}, call, nullptr, starts.data());
 }
 
-void search(const SearchCall& call) { launch(search_rows, threads_for(call.rows * call.count), call); }
+void search(const SearchCall& call) {
+ on_number(call.dtype, [&]<class T>(T) { launch(search_rows<T>, threads_for(call.rows * call.count), call); });
+}
 
 }  // namespace reel::detail::gpu

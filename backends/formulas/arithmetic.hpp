@@ -63,7 +63,49 @@ struct Cube {
 struct Floor {
   static constexpr Traits traits{"floor", 1, {kOnlyGrad}};
   REEL_FORMULA value(V x) { return floor(x); }
-  REEL_FORMULA grad_a(V g) { return 0 * g; }
+  REEL_FORMULA grad_a(V g) { return select(g == 0, 0 * g, 0); }
+};
+
+struct Ceil : Floor {
+  static constexpr Traits traits{"ceil", 1, {kOnlyGrad}};
+  REEL_FORMULA value(V x) { return -floor(-x); }
+};
+
+struct Round : Floor {
+  static constexpr Traits traits{"round", 1, {kOnlyGrad}};
+  REEL_FORMULA value(V x) { return round(x); }
+};
+
+struct Sign : Floor {
+  static constexpr Traits traits{"sign", 1, {kOnlyGrad}, Domain::numbers};
+  REEL_FORMULA value(V x) { return select(x > 0, 1, select(x < 0, -1, x)); }
+};
+
+/// With the sign of b, as in Python.
+struct Remainder {
+  static constexpr Traits traits{"remainder", 2, {kPassesGrad, kA | kB | kResult}, Domain::numbers, 4};
+  REEL_FORMULA value(V a, V b) {
+    const V r = residue(a, b);
+    return select(((r < 0) & (b > 0)) | ((r > 0) & (b < 0)), r + b, r);
+  }
+  REEL_FORMULA grad_b(V g, V a, V b, V r) { return scaled(g, round((r - a) / b)); }
+};
+
+/// From the nearer end, so that both ends are hit.
+struct Lerp {
+  static constexpr Traits traits{"lerp", 3, {kC, kC, kA | kB}};
+  REEL_FORMULA value(V a, V b, V w) { return select(w < 0.5, a + scaled(w, b - a), b - scaled(1 - w, b - a)); }
+  REEL_FORMULA grad_a(V g, V w) { return scaled(g, 1 - w); }
+  REEL_FORMULA grad_b(V g, V w) { return scaled(g, w); }
+  REEL_FORMULA grad_c(V g, V a, V b) { return scaled(g, b - a); }
+};
+
+struct NanToNum {
+  static constexpr Traits traits{"nan_to_num", 4, {kA}};
+  REEL_FORMULA value(V x, V nan, V high, V low) {
+    return select(isnan(x), nan, select(x == kInfinity, high, select(x == -kInfinity, low, x)));
+  }
+  REEL_FORMULA grad_a(V g, V x) { return select(abs(x) < kInfinity, g, 0); }
 };
 
 struct Maximum {

@@ -3,6 +3,7 @@
 // The optimizers' updates. Each rule changes a parameter `p` and its `kStates` running values, given the gradient `g`.
 
 #include "../calls.hpp"
+#include "../scalar.hpp"
 #include "formula.hpp"
 
 namespace reel::detail::formula {
@@ -28,6 +29,8 @@ REEL_INLINE V root_of_squares(V a, V weight_a, V b, V weight_b) {
   constexpr double kLarge = SinglePrecision<V> ? 0x1p40 : 0x1p400, kUnit = SinglePrecision<V> ? 0x1p85 : 0x1p700;
   const V size = abs(a) + abs(b);
   const auto large = size > kLarge, small = size < 1 / kLarge;
+  if (!any(large | (small & (size > 0)))) [[likely]]
+    return sqrt(fma(weight_a * a, a, weight_b * b * b));
   const V unit = select(large, 1 / kUnit, select(small, kUnit, V(1)));
   a = a * unit, b = b * unit;
   const V root = sqrt(fma(weight_a * a, a, weight_b * b * b)) * select(large, kUnit, select(small, 1 / kUnit, V(1)));

@@ -133,4 +133,16 @@ struct SafeProduct {
   }
 };
 
+/// How many of the sorted entries come before `value`, by bisection.
+template <class T>
+REEL_INLINE int64_t count_before(const T* sorted, int64_t length, T value, bool after_equals) {
+  int64_t low = 0;
+  for (; length > 0; length /= 2) {
+    const T entry = sorted[low + length / 2];
+    const bool is_before = after_equals ? !MaxFold::beats(entry, value) : MaxFold::beats(value, entry);
+    low += is_before ? (length + 1) / 2 : 0;
+  }
+  return low;
+}
+
 }  // namespace reel::detail::formula

@@ -28,7 +28,7 @@ struct CsvOptions {
   /// Columns to leave out, by name or number. All others are features.
   std::vector<std::string> ignore = {};
   /// Of the features, and of labels that are numbers.
-  DType dtype = DType::f32;
+  DType dtype = default_dtype();
 
   // These settle what the file leaves open. A message says when one is needed.
   std::optional<bool> header = {};

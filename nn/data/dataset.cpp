@@ -1,48 +1,37 @@
 #include "dataset.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/indexing.hpp"
 #include "../../tensor/fail.hpp"
 
-namespace reel::data {
+namespace reel::detail {
 
-using namespace detail;
-
-
-Batches::Batches(Dataset dataset, const BatchOptions& options) : dataset_(std::move(dataset)), options_(options) {
-  const Shape &x = dataset_.x.shape(), &y = dataset_.y.shape();
-  if (options.size < 1) core::fail("batches: the size must be at least 1, got {}", options.size);
-  if (x.empty() || y.empty() || x[0] != y[0]) {
-    core::fail("batches: x and y need the same number of samples on their first axis, got shapes {} and {}", x, y);
+Tensors random_parts(int64_t total, const std::vector<double>& sizes, bool are_shares) {
+  const double sum = std::reduce(sizes.begin(), sizes.end()), whole = static_cast<double>(total);
+  if (!(std::abs(sum - (are_shares ? 1 : whole)) < 1e-6) || std::ranges::min(sizes) < 0) {
+    core::fail("random_split: the sizes must not be negative, and must add up to {}, got a sum of {}", are_shares ? 1 : total, sum);
   }
+  // Each end is rounded, so that the counts add up.
+  std::vector<int64_t> counts;
+  double reached = 0;
+  for (int64_t start = 0; const double size : sizes) {
+    reached += size;
+    const int64_t end = std::llround(are_shares ? reached / sum * whole : reached);
+    counts.push_back(end - std::exchange(start, end));
+  }
+  return randperm(total).split(counts);
 }
 
-int64_t Batches::size() const {
-  const bool has_rest = !options_.drop_last && dataset_.size() % options_.size != 0;
-  return dataset_.size() / options_.size + (has_rest ? 1 : 0);
+data::Dataset take_samples(const data::Dataset& dataset, const Tensor& indices) {
+  if (dataset.y.defined() && dataset.y.size(0) != dataset.size()) {
+    core::fail("random_split: x and y need the same number of samples, got shapes {} and {}", dataset.x.shape(), dataset.y.shape());
+  }
+  const auto take = [&](const Tensor& all) { return all.defined() ? index_select(all, 0, indices.to(all.device())) : all; };
+  return {take(dataset.x), take(dataset.y)};
 }
 
-Batches::Iterator Batches::begin() const {
-  const int64_t samples = dataset_.size();
-  Iterator first;
-  first.dataset_ = dataset_;
-  first.size_ = std::min<int64_t>(options_.size, samples);
-  first.stop_ = options_.drop_last ? samples - samples % options_.size : samples;
-  if (options_.shuffle) first.order_ = randperm(samples, {.device = dataset_.x.device()});
-  return first;
-}
-
-Dataset Batches::Iterator::operator*() const {
-  // A copy even in order, so that an in-place op on a batch cannot change the dataset.
-  const auto take = [&](const Tensor& all) {
-    if (!order_.defined()) return all.slice(0, start_, start_ + size_).clone();
-    return index_select(all, 0, order_.slice(0, start_, start_ + size_).to(all.device()));
-  };
-  return {take(dataset_.x), take(dataset_.y)};
-}
-
-Batches batches(Dataset dataset, const BatchOptions& options) { return {std::move(dataset), options}; }
-
-}  // namespace reel::data
+}  // namespace reel::detail

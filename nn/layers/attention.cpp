@@ -5,7 +5,7 @@
 
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
-#include "../../autograd/ops/matmul.hpp"
+#include "../../autograd/ops/products.hpp"
 #include "../../autograd/ops/reductions.hpp"
 #include "../../backends/formulas/attention.hpp"
 #include "composite.hpp"

@@ -1,5 +1,7 @@
 #include "dropout.hpp"
 
+#include "../../autograd/ops/apply.hpp"
+#include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/op.hpp"
 #include "../../tensor/random.hpp"
 
@@ -59,5 +61,24 @@ Tensor Dropout::forward(const Tensor& x) const {
 }
 
 std::string Dropout::describe() const { return core::text("{}", p_); }
+
+Tensor dropout2d(const Tensor& x, double p, bool training) {
+  const DType dtype = tape::common_float("dropout2d", {&x});
+  tape::require_probability("dropout2d", p);
+  if (x.ndim() != 4) core::fail("dropout2d: expected shape (N, C, H, W), got {}", x.shape());
+  if (!training || p == 0) return x;
+  return absorbing_product(x, dropout(ones({x.size(0), x.size(1), 1, 1}, {dtype, x.device()}), p, true));
+}
+
+Dropout2d::Dropout2d(double p) : p_(p) { tape::require_probability("Dropout2d", p); }
+
+Tensor Dropout2d::forward(const Tensor& x) const {
+  require_reachable_mode("Dropout2d");
+  Tensor result = dropout2d(x, p_, is_training());
+  if (!result.is(x)) note_modal_result("Dropout2d", result);
+  return result;
+}
+
+std::string Dropout2d::describe() const { return core::text("{}", p_); }
 
 }  // namespace reel::nn

@@ -25,4 +25,20 @@ class Dropout : public Layer<Dropout> {
   double p_;
 };
 
+/// The same for whole channels of x, which has shape (N, C, H, W).
+Tensor dropout2d(const Tensor& x, double p, bool training);
+
+/// The module of dropout2d.
+class Dropout2d : public Layer<Dropout2d> {
+ public:
+  explicit Dropout2d(double p = 0.5);
+  virtual Tensor forward(const Tensor& x) const;
+
+ protected:
+  std::string describe() const override;
+
+ private:
+  double p_;
+};
+
 }  // namespace reel::nn

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "../../autograd/ops/elementwise.hpp"
-#include "../../autograd/ops/matmul.hpp"
+#include "../../autograd/ops/products.hpp"
 #include "../../autograd/ops/op.hpp"
 #include "../../tensor/matmul.hpp"
 #include "../../tensor/reduce.hpp"

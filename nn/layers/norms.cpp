@@ -154,4 +154,48 @@ RMSNorm::RMSNorm(const Shape& shape, const RMSNormOptions& options)
 
 std::string RMSNorm::describe() const { return sizes_of(options_.shape); }
 
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias, double eps) {
+  tape::common_float("group_norm", {&x, &weight, &bias});
+  if (x.ndim() < 2 || groups < 1 || x.shape()[1] % groups != 0) {
+    fail("group_norm: expected shape (N, C, ...) with C a multiple of the {} groups, got {}", groups, x.shape());
+  }
+  const int64_t channels = x.shape()[1], samples = x.shape()[0], positions = x.shape().product(2, x.ndim());
+  const auto per_channel = [&](const Tensor& values) {
+    if (values.shape() != Shape{channels}) {
+      fail("group_norm: an input of shape {} needs a weight and a bias of shape ({}), got {}", x.shape(), channels, values.shape());
+    }
+    return unsqueeze(values, 1);
+  };
+  Tensor y = layer_norm(reshape(x, {samples, groups, channels / groups * positions}), {}, {}, {.eps = eps});
+  y = reshape(y, {samples, channels, positions});
+  if (weight.defined()) y = std::move(y) * per_channel(weight);
+  if (bias.defined()) y = std::move(y) + per_channel(bias);
+  return reshape(y, x.shape());
+}
+
+GroupNorm::GroupNorm(int64_t groups, int64_t channels, const GroupNormOptions& options)
+    : weight(options.affine ? parameter("weight", ones({channels}, {options.dtype, options.device})) : Tensor()),
+      bias(options.affine ? parameter("bias", zeros_like(weight)) : Tensor()),
+      groups_(groups),
+      channels_(channels),
+      eps_(options.eps) {
+  if (groups < 1 || channels % groups != 0) fail("GroupNorm: {} channels do not make {} equal groups", channels, groups);
+}
+
+std::string GroupNorm::describe() const { return core::text("{}, {}", groups_, channels_); }
+
+Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
+  return x / maximum(x.norm(core::resolve_axis("normalize", options.axis, x.shape()), true), options.eps);
+}
+
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, const CosineSimilarityOptions& options) {
+  const Shape shape = core::broadcast("cosine_similarity", a.shape(), b.shape());
+  const int axis = core::resolve_axis("cosine_similarity", options.axis, shape), from_end = axis - shape.rank();
+  const auto unit = [&](const Tensor& x) {
+    const bool has_axis = x.ndim() >= -from_end && !shape.empty() && x.size(from_end) == shape[axis];
+    return normalize(has_axis ? x : expand(x, shape), {has_axis ? from_end : axis, options.eps});
+  };
+  return (unit(a) * unit(b)).sum(axis);
+}
+
 }  // namespace reel::nn

@@ -73,4 +73,48 @@ class RMSNorm : public Layer<RMSNorm> {
   NormOptions options_;
 };
 
+/// Normalises each sample of x, of shape (N, C, ...), over each of `groups` runs of channels and all later axes. The
+/// weight and the bias have shape (C), and may be absent.
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {}, const Tensor& bias = {}, double eps = 1e-5);
+
+struct GroupNormOptions {
+  double eps = 1e-5;
+  /// Whether it has a weight and a bias.
+  bool affine = true;
+  std::optional<DType> dtype = {};
+  std::optional<Device> device = {};
+};
+
+/// The module of group_norm. Its weight starts as ones, and its bias as zeros.
+class GroupNorm : public Layer<GroupNorm> {
+ public:
+  GroupNorm(int64_t groups, int64_t channels, const GroupNormOptions& options = {});
+  virtual Tensor forward(const Tensor& x) const { return group_norm(x, groups_, weight, bias, eps_); }
+
+  const Tensor weight;  ///< May be absent, like `bias`.
+  const Tensor bias;
+
+ protected:
+  std::string describe() const override;
+
+ private:
+  int64_t groups_, channels_;
+  double eps_;
+};
+
+struct NormalizeOptions {
+  Axis axis = 1;
+  /// A shorter vector is divided by this in place of its length.
+  double eps = 1e-12;
+};
+/// x over its Euclidean norm along an axis.
+Tensor normalize(const Tensor& x, const NormalizeOptions& options = {});
+
+struct CosineSimilarityOptions {
+  Axis axis = 1;
+  double eps = 1e-8;
+};
+/// The cosine of the angle between the vectors along an axis. `a` and `b` broadcast.
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, const CosineSimilarityOptions& options = {});
+
 }  // namespace reel::nn

@@ -227,8 +227,7 @@ LSTMState RecurrentCell::step(const Tensor& x, const LSTMState& state) const {
   const auto batched = [&](const Tensor& given) { return x.ndim() == 1 ? with_axis(given, 0) : given; };
   const tape::RecurrenceResult result = tape::recurrence(cell_, full_steps(1, x.ndim() == 1 ? 1 : x.size(0)),
                                                          batched(x), weights_, batched(state.h), batched(state.c));
-  // As a view beside h, c would be outdated by a write to h, such as the usual reset at the end of an episode.
-  const LSTMState next{result.state(0), cell_ == Cell::lstm ? result.state(1).clone() : Tensor()};
+  const LSTMState next{result.state(0), cell_ == Cell::lstm ? result.state(1) : Tensor()};
   return x.ndim() == 1 ? LSTMState{squeeze(next.h, 0), without_axis(next.c, 0)} : next;
 }
 

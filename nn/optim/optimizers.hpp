@@ -77,6 +77,7 @@ class Optimizer {
   void stage_load(const detail::core::SavedState& state, const Naming& naming, detail::core::Changes& changes);
 
   const char* name_;
+  bool has_stepped_ = false;
   std::vector<Group> groups_;
   std::vector<Slot> slots_;
   std::unordered_map<const detail::tape::State*, std::size_t> group_of_;

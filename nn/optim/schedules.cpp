@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "../../autograd/ops/creation.hpp"
+#include "../../autograd/ops/subscript.hpp"
 #include "../../tensor/fail.hpp"
 
 namespace reel::optim {
@@ -135,5 +136,48 @@ LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor)
         if (!factor) fail("LambdaLR: the function is empty");
         return base * factor(step);
       }) {}
+
+void Schedule::step_to(const std::function<double(double)>& change) {
+  std::vector<double> rates;
+  for (std::size_t group = 0; group < optimizer_->group_count(); ++group) rates.push_back(change(optimizer_->lr(group)));
+  move_to(steps_ + 1, std::move(rates));
+}
+
+ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options)
+    : Schedule("ReduceLROnPlateau", optimizer, [](double base, int64_t) { return base; }), options_(options), best_(HUGE_VAL) {
+  if (!(options.factor >= 0 && options.factor < 1)) fail("ReduceLROnPlateau: factor must be from 0 to below 1, got {}", options.factor);
+  require_rate("ReduceLROnPlateau", "threshold", options.threshold);
+  require_rate("ReduceLROnPlateau", "min_lr", options.min_lr);
+}
+
+void ReduceLROnPlateau::step(double metric) {
+  const double value = options_.mode == Goal::min ? metric : -metric;
+  const bool is_best = value < (std::isinf(best_) ? best_ : best_ - options_.threshold * std::abs(best_));
+  if (is_best) best_ = value;
+  bad_steps_ = is_best || cooling_ > 0 ? 0 : bad_steps_ + 1;
+  cooling_ = std::max<int64_t>(cooling_ - 1, 0);
+  const bool drops = bad_steps_ > options_.patience;
+  if (drops) bad_steps_ = 0, cooling_ = options_.cooldown;
+  step_to([&](double rate) { return drops ? std::min(rate, std::max(rate * options_.factor, options_.min_lr)) : rate; });
+}
+
+StateDict ReduceLROnPlateau::state_dict() const {
+  StateDict state = Schedule::state_dict();
+  state["plateau"] = tensor({best_, bad_steps_, cooling_}, {DType::f64});
+  return state;
+}
+
+void ReduceLROnPlateau::stage_load(const core::SavedState& state, core::Changes& changes) {
+  core::SavedState rest = state;
+  const auto own = rest.extract("plateau");
+  if (!own || own.mapped().shape != Shape{3}) fail("ReduceLROnPlateau: the state must come from a ReduceLROnPlateau");
+  const Tensor values(own.mapped().read());
+  Schedule::stage_load(rest, changes);
+  changes.add([this, best = values[0].item(), counts = values.to_vector<int64_t>()] {
+    best_ = best;
+    bad_steps_ = std::clamp<int64_t>(counts[1], 0, INT64_MAX - 1);
+    cooling_ = std::max<int64_t>(counts[2], 0);
+  });
+}
 
 }  // namespace reel::optim

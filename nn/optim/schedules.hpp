@@ -22,7 +22,7 @@ class Schedule {
   int64_t steps() const { return steps_; }
 
   /// The count of steps, and the rate that each group started with.
-  StateDict state_dict() const;
+  virtual StateDict state_dict() const;
   /// Takes them from a schedule of the same kind and sets the optimizer's rates, or changes nothing.
   void load_state_dict(const StateDict& state);
 
@@ -30,10 +30,12 @@ class Schedule {
   /// The rate at `step` of a group that started with `base`.
   using Rate = std::function<double(double base, int64_t step)>;
   Schedule(const char* name, Optimizer& optimizer, Rate rate);
+  virtual void stage_load(const detail::core::SavedState& state, detail::core::Changes& changes);
+  /// Counts a step in which each rate is replaced by `change(rate)`.
+  void step_to(const std::function<double(double)>& change);
 
  private:
   friend detail::core::Checkpointing;
-  void stage_load(const detail::core::SavedState& state, detail::core::Changes& changes);
   std::vector<double> rates_at(int64_t step, std::vector<double>& bases) const;
   void move_to(int64_t step, std::vector<double> bases);
 
@@ -76,6 +78,37 @@ struct LinearLR : Schedule {
 /// Any other schedule: the rate at each step is the first rate times `factor(step)`.
 struct LambdaLR : Schedule {
   LambdaLR(Optimizer& optimizer, std::function<double(int64_t step)> factor);
+};
+
+enum class Goal : uint8_t { min, max };
+
+struct PlateauOptions {
+  Goal mode = Goal::min;
+  double factor = 0.1;
+  /// How many steps without a new best are put up with.
+  int64_t patience = 10;
+  /// A new best must beat the old one by this share of its size.
+  double threshold = 1e-4;
+  /// How many steps after a drop do not count.
+  int64_t cooldown = 0;
+  double min_lr = 0;
+};
+
+/// Multiplies the rate by `factor` when a metric, such as the validation loss, has stopped improving.
+class ReduceLROnPlateau : public Schedule {
+ public:
+  explicit ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options = {});
+  /// Takes the metric of one epoch.
+  void step(double metric);
+  /// Also the best metric, and the counts since.
+  StateDict state_dict() const override;
+
+ private:
+  void stage_load(const detail::core::SavedState& state, detail::core::Changes& changes) override;
+
+  PlateauOptions options_;
+  double best_;  ///< Negated if the goal is a maximum.
+  int64_t bad_steps_ = 0, cooling_ = 0;
 };
 
 }  // namespace reel::optim

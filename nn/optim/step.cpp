@@ -42,6 +42,7 @@ void Optimizer::add(const Tensors& parameters, const Group& group) {
     if (!parameter.requires_grad() && !parameter.state().frozen_node) {
       fail("{}: parameter {} has never required a gradient. Call set_requires_grad(true) on it.", name_, i);
     }
+    core::require_writable(name_, parameter.array());
     if (const auto known = group_of_.find(&parameter.state()); known != group_of_.end()) {
       fail("{}: parameter {} is already in group {}", name_, i, known->second);
     }
@@ -85,6 +86,15 @@ backend::StepTensor Optimizer::describe_step(Slot& slot, const Array& values, co
 
 void Optimizer::step() {
   if (strays_) strays_->check(name_);
+  const auto has_been_used = [](const Slot& slot) { return slot.steps > 0 || slot.parameter.grad().defined(); };
+  const auto trains = [](const Slot& slot) { return slot.parameter.requires_grad(); };
+  if (!has_stepped_ && std::ranges::none_of(slots_, has_been_used) && std::ranges::any_of(slots_, trains)) {
+    fail(
+        "{}: no parameter has a gradient, and none ever had, so step() would do nothing.\n"
+        "Call backward() on the loss first, and zero_grad() before that, not after it.",
+        name_);
+  }
+  has_stepped_ = true;
   // All memory is taken first, so that running out of it changes nothing.
   struct DenseCopy {
     const Slot* slot;

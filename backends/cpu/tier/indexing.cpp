@@ -1,7 +1,7 @@
 // gather and scatter.
 
 #include "../../scalar.hpp"
-#include "kernels.hpp"
+#include "arena.hpp"
 #include "simd.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
@@ -117,40 +117,49 @@ Status add_elements_widely(const IndexCall& call) {
   return starved ? Status::out_of_memory : Status::ok;
 }
 
-/// The same for one index per row. The terms of each row of the table are linked in a list, and added in one go.
+/// Whether no row of the table gets so many terms that an f32 sum would lose digits. Needs one index per row.
+bool has_short_sums(const IndexCall& call) {
+  auto* counts = static_cast<int32_t*>(scratch(call.lines.length * int64_t{sizeof(int32_t)}));
+  for (int64_t j = 0; counts && j < call.count; ++j) counts[call.index[j]] = 0;
+  for (int64_t j = 0; counts && j < call.count; ++j) {
+    if (++counts[call.index[j]] > kLongestNarrowSum) return false;
+  }
+  return counts != nullptr;
+}
+
+/// Sums in f64 for one index per row. Only the rows that are named get sums, a strip of columns at a time.
 Status add_rows_widely(const IndexCall& call) {
-  constexpr int64_t kColumns = 256, kNone = -1;
+  constexpr int64_t kColumns = 64, kNone = -1;
   const int64_t length = call.lines.length, inner = call.lines.inner, count = call.count;
-  auto* first = static_cast<int64_t*>(scratch((length + count) * int64_t{sizeof(int64_t)}));
-  if (!first) return Status::out_of_memory;
-  int64_t* next = first + length;
-  for (int64_t j = 0; j < count; ++j) first[call.index[j]] = kNone;
-  for (int64_t j = count - 1; j >= 0; --j) next[j] = first[call.index[j]], first[call.index[j]] = j;
-  const auto add_row = [&](float* row, const float* picked, int64_t start) {
-    for (int64_t left = 0; left < inner; left += kColumns) {
-      const int64_t width = smaller(kColumns, inner - left);
-      double sums[kColumns];
+  const int64_t strips = ceil_div(inner, kColumns), pieces = call.lines.outer * strips, most = smaller(length, count);
+  const int parts = parts_for(work_of(call), pieces);
+  int64_t *slot_of = nullptr, *row_of = nullptr, slots = 0;
+  double* all_sums = nullptr;
+  const bool has_memory = cut_scratch([&](Arena& arena) {
+    slot_of = arena.take<int64_t>(length);
+    row_of = arena.take<int64_t>(most);
+    all_sums = arena.take<double>(parts * most * smaller(kColumns, inner));
+  });
+  if (!has_memory) return Status::out_of_memory;
+  for (int64_t j = 0; j < count; ++j) slot_of[call.index[j]] = kNone;
+  for (int64_t j = 0; j < count; ++j) {
+    if (slot_of[call.index[j]] == kNone) row_of[slots] = call.index[j], slot_of[call.index[j]] = slots++;
+  }
+  parallel_for(pieces, parts, [&](int64_t begin, int64_t end, int part) {
+    double* sums = all_sums + part * most * smaller(kColumns, inner);
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t o = piece / strips, left = piece % strips * kColumns, width = smaller(kColumns, inner - left);
+      float* table = static_cast<float*>(call.table) + o * length * inner + left;
+      const float* picked = static_cast<const float*>(call.picked) + o * count * inner + left;
+      for (int64_t i = 0; i < slots * width; ++i) sums[i] = 0;
+      for (int64_t j = 0; j < count; ++j) {
+        double* sum = sums + slot_of[call.index[j]] * width;
 #pragma omp simd
-      for (int64_t i = 0; i < width; ++i) sums[i] = row[left + i];
-      for (int64_t j = start; j != kNone; j = next[j]) {
-        const float *term = picked + j * inner + left,
-                    *later = picked + (next[j] == kNone ? start : next[j]) * inner + left;
-        for (int64_t i = 0; i < width; i += 16) prefetch(later, i);
-#pragma omp simd
-        for (int64_t i = 0; i < width; ++i) sums[i] += term[i];
+        for (int64_t i = 0; i < width; ++i) sum[i] += picked[j * inner + i];
       }
-#pragma omp simd
-      for (int64_t i = 0; i < width; ++i) row[left + i] = static_cast<float>(sums[i]);
-    }
-  };
-  const int parts = parts_for(work_of(call));
-  parallel_for(parts, parts, [&](int64_t, int64_t, int part) {
-    for (int64_t o = 0; o < call.lines.outer; ++o) {
-      for (int64_t j = 0, turn = 0; j < count; ++j) {
-        const int64_t k = call.index[j];
-        if (first[k] != j || (turn = turn + 1 == parts ? 0 : turn + 1) != part) continue;
-        add_row(static_cast<float*>(call.table) + (o * length + k) * inner,
-                static_cast<const float*>(call.picked) + o * count * inner, j);
+      for (int64_t slot = 0; slot < slots; ++slot) {
+        float* row = table + row_of[slot] * inner;
+        for (int64_t i = 0; i < width; ++i) row[i] = static_cast<float>(row[i] + sums[slot * width + i]);
       }
     }
   });
@@ -175,7 +184,8 @@ Status gather(const IndexCall& call) {
 Status scatter(const IndexCall& call) {
   if (const Status status = check_indices(call); status != Status::ok) return status;
   if (!call.overwrites && call.dtype == DType::f32 && call.count > kLongestNarrowSum) {
-    return call.per_element || call.lines.inner == 1 ? add_elements_widely(call) : add_rows_widely(call);
+    if (call.per_element) return add_elements_widely(call);
+    if (!has_short_sums(call)) return call.lines.inner == 1 ? add_elements_widely(call) : add_rows_widely(call);
   }
   // Threads share out the positions, never a line, so every sum keeps its order.
   constexpr int64_t kColumns = 32;

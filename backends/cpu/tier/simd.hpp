@@ -6,6 +6,7 @@
 // inline function across tiers, so the code here uses no standard containers, algorithms or exceptions.
 
 #include <cfloat>
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
@@ -196,16 +197,66 @@ struct Vec {
     const Mask<T> tiny = x < kSmallestNormal;
     return Vec(xsimd::log(select(tiny, x * 0x1p54, x).batch())) - select(tiny, Vec(37.429947750237048), Vec(0));
   }
+  // xsimd's hit the exact powers, which a multiple of `log` would miss. But they too are wrong for subnormals.
+  friend REEL_INLINE Vec log2(Vec x) {
+    const Mask<T> tiny = x < kSmallestNormal;
+    return Vec(xsimd::log2(select(tiny, x * 0x1p54, x).batch())) - select(tiny, Vec(54), Vec(0));
+  }
+  friend REEL_INLINE Vec log10(Vec x) {
+    const Mask<T> tiny = x < kSmallestNormal;
+    return Vec(xsimd::log10(select(tiny, x * 0x1p54, x).batch())) - select(tiny, Vec(16.255619765854984), Vec(0));
+  }
   friend REEL_INLINE Vec log1p(Vec x) { return xsimd::log1p(x.batch()); }
   friend REEL_INLINE Vec sin(Vec x) { return xsimd::sin(x.batch()); }
   friend REEL_INLINE Vec cos(Vec x) { return xsimd::cos(x.batch()); }
   friend REEL_INLINE Vec tanh(Vec x) { return xsimd::tanh(x.batch()); }
+  friend REEL_INLINE Vec tan(Vec x) { return xsimd::tan(x.batch()); }
+  friend REEL_INLINE Vec asin(Vec x) { return xsimd::asin(x.batch()); }
+  friend REEL_INLINE Vec acos(Vec x) { return xsimd::acos(x.batch()); }
+  friend REEL_INLINE Vec atan(Vec x) { return xsimd::atan(x.batch()); }
+  friend REEL_INLINE Vec round(Vec x) { return xsimd::nearbyint(x.batch()); }
+  // From half of x, since exp(x) overflows before these do.
+  friend REEL_INLINE Vec cosh(Vec x) {
+    const Vec half = exp(0.5 * abs(x));
+    return 0.5 * half * half + 0.5 / (half * half);
+  }
+  friend REEL_INLINE Vec sinh(Vec x) {
+    const Vec rise = expm1(0.5 * abs(x)), half = rise + 1, inverse = 1 / half;
+    const Vec size = rise * (0.5 + 0.5 * inverse) * (half + inverse);
+    return select(abs(x) < 0x1p-30, x, select(x < 0, -size, size));
+  }
+  /// xsimd's is wrong at zeros and infinities.
+  friend REEL_INLINE Vec atan2(Vec y, Vec x) {
+    const Vec rise = abs(y), run = abs(x), ratio = select(rise > run, run, rise) / select(rise > run, rise, run);
+    const Vec near = atan(select(rise == run, select(run == 0, Vec(0), Vec(1)), ratio));
+    const Vec first = select(rise > run, 1.5707963267948966 - near, near);
+    const Vec upper = select(Vec(xsimd::copysign(Batch(1), x.batch())) < 0, 3.141592653589793 - first, first);
+    return xsimd::copysign(upper.batch(), y.batch());
+  }
+  /// xsimd's is right for ordinary positive numbers.
+  friend REEL_INLINE Vec lgamma(Vec x) {
+    const Mask<T> ordinary = (x > 1e-30) & (x < 1e30);
+    const Vec result = xsimd::lgamma(select(ordinary, x, 1).batch());
+    if (!any(select(ordinary, Vec(0), Vec(1)) > 0)) return result;
+    int sign = 0;
+    return select(ordinary, result, each_lane(x, x, [&](double a, double) { return lgamma_r(a, &sign); }));
+  }
+  /// See Scalar. With a fused product, the difference is exact for any quotient that the dtype holds.
+  friend REEL_INLINE Vec residue(Vec a, Vec b) {
+#if defined(__FMA__) || defined(__aarch64__)
+    const Vec quotient = xsimd::trunc((a / b).batch());
+    const Mask<T> easy = (abs(quotient) < (sizeof(T) == 4 ? 0x1p22 : 0x1p51)) & (abs(b) < HUGE_VAL);
+    if (!any(select(easy | ((a == 0) & (b == 0)), Vec(0), Vec(1)) > 0)) return fma(-quotient, b, a);
+#endif
+    return each_lane(a, b, [](double x, double y) { return __builtin_fmod(x, y); });
+  }
   /// It is 1 long before 8, and xsimd's gives NaN for huge doubles.
   friend REEL_INLINE Vec erf(Vec x) { return xsimd::erf(select(x > 8, 8, select(x < -8, -8, x)).batch()); }
   /// xsimd's loses digits far out in the tail of doubles.
   friend REEL_INLINE Vec erfc(Vec x) {
     const Vec near = xsimd::erfc(select(x > 30, 30, select(x < -8, -8, x)).batch());
-    return sizeof(T) == 8 && any((x > 6) & (x < 30)) ? select(x > 6, library_erfc(x), near) : near;
+    if (sizeof(T) == 4 || !any((x > 6) & (x < 30))) return near;
+    return select(x > 6, each_lane(x, x, [](double a, double) { return __builtin_erfc(a); }), near);
   }
   /// xsimd's own loses digits, and gives 0 for pow(0, 0) and pow(0, -1). Ordinary floats go through doubles. Powers of
   /// +0, which ReLU and idle lanes make common, are known. All else goes through the C library.
@@ -222,7 +273,8 @@ struct Vec {
     const Mask<T> of_zero = (a == 0) & (1 / a > 0) & (abs(b) >= 0);
     result = select(of_zero, select(b > 0, 0, select(b < 0, Vec(HUGE_VAL), 1)), result);
     left = select(of_zero, 0, left);
-    return any(left > 0) ? select(left > 0, library_pow(a, b), result) : result;
+    if (!any(left > 0)) return result;
+    return select(left > 0, each_lane(a, b, [](double x, double y) { return __builtin_pow(x, y); }), result);
   }
 
  private:
@@ -236,16 +288,11 @@ struct Vec {
     }
   }
 
-  [[gnu::noinline]] static Vec library_erfc(Vec x) {
-    for (int i = 0; i < kWidth; ++i) x.lanes[i] = static_cast<T>(__builtin_erfc(x.lanes[i]));
-    return x;
-  }
-
-  [[gnu::noinline]] static Vec library_pow(Vec a, Vec b) {
-    T bases[kWidth], exponents[kWidth];
-    a.store(bases), b.store(exponents);
-    for (int i = 0; i < kWidth; ++i) bases[i] = static_cast<T>(__builtin_pow(bases[i], exponents[i]));
-    return load(bases);
+  /// For the rare cases that go through the C library.
+  template <class F>
+  [[gnu::noinline]] static Vec each_lane(Vec a, Vec b, F f) {
+    for (int i = 0; i < kWidth; ++i) a.lanes[i] = static_cast<T>(f(a.lanes[i], b.lanes[i]));
+    return a;
   }
 
   template <class F>

@@ -1,4 +1,4 @@
-#include "matmul.hpp"
+#include "products.hpp"
 
 #include "../../tensor/matmul.hpp"
 #include "op.hpp"
@@ -76,6 +76,28 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
       matrix_product((a.ndim() == 1 ? unsqueeze(a, 0) : a).to(dtype), (b.ndim() == 1 ? unsqueeze(b, 1) : b).to(dtype));
   if (a.ndim() == 1) result = squeeze(result, -2);
   return b.ndim() == 1 ? squeeze(result, -1) : result;
+}
+
+Tensor dot(const Tensor& a, const Tensor& b) {
+  if (a.ndim() != 1 || a.shape() != b.shape()) {
+    core::fail("dot: expected two vectors of one length, got shapes {} and {}. See matmul.", a.shape(), b.shape());
+  }
+  return (a * b).sum();
+}
+
+Tensor outer(const Tensor& a, const Tensor& b) {
+  if (a.ndim() != 1 || b.ndim() != 1) core::fail("outer: expected two vectors, got shapes {} and {}", a.shape(), b.shape());
+  return unsqueeze(a, 1) * b;
+}
+
+Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
+  const Shape shape = core::broadcast("cross", a.shape(), b.shape());
+  const int from_end = core::resolve_axis("cross", axis, shape) - shape.rank();
+  if (shape.empty() || std::min(a.ndim(), b.ndim()) < -from_end || a.size(from_end) != 3 || b.size(from_end) != 3) {
+    core::fail("cross: axis {} must have size 3, got shapes {} and {}", axis.value, a.shape(), b.shape());
+  }
+  const Tensors u = unbind(a, from_end), v = unbind(b, from_end);
+  return stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, from_end);
 }
 
 }  // namespace reel

@@ -11,10 +11,12 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 Flags = tuple[str, ...]
+Unit = dict[Path, Flags]
 CLANG_FLAGS = (
     "-Wno-unknown-warning-option",
     "-fno-relaxed-template-template-args",  # Clang 19 cannot parse xtensor 0.24 without it.
@@ -74,14 +76,16 @@ def part_of(file: Path, flags: Flags) -> str:
     """Files of one part can be compiled together."""
     if any(flag.startswith("-DREEL_TIER=") for flag in flags):
         return "tier"
+    if "-DEigen=reel_Eigen" in flags:
+        return "eigen"
     if file.suffix == ".cu":
         return "cuda"
     path = file.relative_to(Path.cwd())
     return next((folder for folder in PARTS if path.is_relative_to(folder)), "library")
 
 
-def find_units(files: list[Path], commands: dict[Path, Flags]) -> list[dict[Path, Flags]]:
-    units: dict[str, dict[Path, Flags]] = defaultdict(dict)
+def find_units(files: list[Path], commands: dict[Path, Flags]) -> list[Unit]:
+    units: dict[str, Unit] = defaultdict(dict)
     included = {path for file in files for path in includes_of(file)}
     # The tests compile each .cu file as host C++, by way of a generated file.
     emulation = next(flags for file, flags in commands.items() if file.name.endswith("_cu.cpp"))
@@ -100,8 +104,9 @@ def find_units(files: list[Path], commands: dict[Path, Flags]) -> list[dict[Path
     return sorted(units.values(), key=len, reverse=True)
 
 
-def check(unit: dict[Path, Flags]) -> bool:
-    flags = dict.fromkeys(flag for own in unit.values() for flag in own)
+def run_on(unit: Unit, command: Callable[[str, list[str]], list[str]]) -> subprocess.CompletedProcess[str]:
+    """Runs `command(source, flags)` on a source file that includes all files of the unit."""
+    flags = list(dict.fromkeys(flag for own in unit.values() for flag in own))
     # Programs come last, since they open namespaces, and each one's entry point gets a name of its own.
     files = sorted(unit, key=lambda file: any(f"int {name}(" in file.read_text(encoding="utf-8") for name in ENTRIES))
     with tempfile.NamedTemporaryFile("w", prefix="unit-", suffix=".cpp", encoding="utf-8") as source:
@@ -109,8 +114,24 @@ def check(unit: dict[Path, Flags]) -> bool:
             source.writelines(f"#undef {name}\n#define {name} {name}_{number}\n" for name in ENTRIES)
             source.write(f'#include "{file}"  // NOLINT(bugprone-suspicious-include)\n')
         source.flush()
-        command = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", source.name, "--", *flags]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        return subprocess.run(command(source.name, flags), capture_output=True, text=True, check=False)
+
+
+def without_clashes(unit: Unit) -> list[Unit]:
+    """Files whose local names clash with those of earlier ones go to a unit of their own."""
+    result = run_on(
+        unit, lambda source, flags: ["clang++-19", "-fsyntax-only", "-w", "-ferror-limit=0", source, *flags]
+    )
+    failing = {Path(name) for name in re.findall(r"^(.*?):\d+:\d+: error", result.stderr, re.MULTILINE)}
+    rest = {file: flags for file, flags in unit.items() if file not in failing}
+    if len(rest) in (0, len(unit)):
+        return [unit]
+    return [rest, *without_clashes({file: flags for file, flags in unit.items() if file in failing})]
+
+
+def check(unit: Unit) -> bool:
+    tidy = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy"]
+    result = run_on(unit, lambda source, flags: [*tidy, source, "--", *flags])
     if result.returncode != 0:
         print(result.stdout or result.stderr, end="", flush=True)
     return result.returncode == 0
@@ -119,7 +140,7 @@ def check(unit: dict[Path, Flags]) -> bool:
 def main() -> int:
     units = find_units([Path(name).resolve() for name in sys.argv[2:]], read_commands(Path(sys.argv[1]).resolve()))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        clean = list(pool.map(check, units))
+        clean = list(pool.map(check, [part for parts in pool.map(without_clashes, units) for part in parts]))
     return 0 if all(clean) else 1
 
 

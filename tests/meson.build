@@ -83,5 +83,11 @@ print_programs = executable('print_programs', 'properties/print_programs.cpp', '
 )
 test('tiers', find_program('python3'), args: [files('properties/tiers.py'), print_programs, tier_libraries])
 
+# The sanitizers replace the allocator themselves.
+if get_option('b_sanitize') == 'none'
+  test('real-time', executable('real_time', 'properties/real_time.cpp', dependencies: reel_dep,
+    override_options: ['optimization=0'], build_by_default: false))
+endif
+
 subdir('backends/cuda')
 subdir('nn/distributed')

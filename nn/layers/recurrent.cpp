@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "../../autograd/ops/indexing.hpp"
-#include "../../autograd/ops/shape.hpp"
 #include "../../autograd/ops/op.hpp"
-#include "linear.hpp"
+#include "../../autograd/ops/shape.hpp"
 #include "dropout.hpp"
+#include "linear.hpp"
 #include "recurrent_op.hpp"
 
 namespace reel::nn {
@@ -62,7 +62,8 @@ class Packing {
       fail("{}: a {} input of shape {} needs integer lengths of shape ({}), got {} {}", op, to_string(layout),
            x.shape(), steps_.batch, lengths.dtype(), lengths.shape());
     }
-    const std::vector<int64_t> values = lengths.to_vector<int64_t>();
+    const core::Array host = core::contiguous(core::moved(lengths.array(), core::cpu_backend()), DType::i64);
+    const std::span<const int64_t> values(host.data<int64_t>(), host.count());
     for (const int64_t length : values) {
       if (length < 0 || length > time_) fail("{}: lengths must be from 0 to {}, got {}", op, time_, length);
     }
@@ -76,7 +77,9 @@ class Packing {
     return flatten(batch_first_ ? transpose(x, 0, 1) : x, 0, 1);
   }
   Tensor unpack(const Tensor& rows) const {
-    if (places_.defined()) return tape::select_entries("unpack", pad(rows, {0, 0, 0, 1}), 0, places_);
+    if (places_.defined())
+      return tape::select_entries("unpack", cat({rows, zeros({1, rows.size(1)}, {rows.dtype(), rows.device()})}), 0,
+                                  places_);
     const Tensor x = reshape(rows, {time_, steps_.batch, rows.size(1)});
     return batch_first_ ? transpose(x, 0, 1) : x;
   }
@@ -85,15 +88,15 @@ class Packing {
   Tensor unsort(const Tensor& x) const { return ranks_.defined() ? index_select(x, 1, ranks_) : x; }
 
  private:
-  void arrange(const std::vector<int64_t>& lengths, Device device) {
+  void arrange(std::span<const int64_t> lengths, Device device) {
     const int64_t batch = steps_.batch;
-    std::vector<int64_t> order(batch), ranks(batch), sources;
+    tape::PooledVector<int64_t> order(batch), ranks(batch), sources;
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, {}, [&](int64_t sequence) { return std::pair(-lengths[sequence], sequence); });
     for (int64_t rank = 0; rank < batch; ++rank) ranks[order[rank]] = rank;
 
     // Padding is taken from a row of zeros after the last.
-    std::vector<int64_t> places(time_ * batch, std::reduce(lengths.begin(), lengths.end()));
+    tape::PooledVector<int64_t> places(time_ * batch, std::reduce(lengths.begin(), lengths.end()));
     steps_.starts = steps_.starts.sliced(0, 0, lengths[order[0]] + 1);
     for (int64_t t = 0; t < lengths[order[0]]; ++t) {
       for (int64_t rank = 0; rank < batch && t < lengths[order[rank]]; ++rank) {

@@ -33,7 +33,7 @@ Row norm_row(const std::string& name, const std::function<Shape(int64_t)>& shape
   return {"batch_norm, " + name, inputs, call, reference, Row().sizes, large};
 }
 
-const bool added =     add_rows({
+const bool added_norms =     add_rows({
         {"layer_norm",
          [](int64_t n) { return Inputs{{{19, n}}, {{n}}, {{n}}}; },
          [](In x) { return nn::layer_norm(x[0], x[1], x[2], {.eps = 0.01}); },

@@ -84,7 +84,7 @@ std::vector<Row> recurrence_rows() {
   return rows;
 }
 
-const bool added = add_rows(recurrence_rows());
+const bool added_recurrences = add_rows(recurrence_rows());
 
 }  // namespace
 }  // namespace test

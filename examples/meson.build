@@ -10,6 +10,13 @@ if cli11.found()
   test('train', find_program('python3'), args: [files('../tests/examples/test_train.py'), train], timeout: 300)
 endif
 
+# Each one's exit status says whether it solved its problem.
+foreach name : ['cart_pole', 'ode_fit']
+  # The work is in the library, so these are built for a short compile.
+  program = executable(name, name / 'main.cpp', dependencies: reel_dep, override_options: ['optimization=0'])
+  test(name, program, workdir: meson.current_build_dir(), timeout: 120)
+endforeach
+
 subdir('distributed')
 subdir('gpt')
 subdir('lessons')

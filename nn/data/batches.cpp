@@ -65,7 +65,9 @@ class Prefetcher {
 };
 
 Tensor stacked(const Tensors& samples, const std::optional<core::Number>& pad) {
-  if (!samples[0].defined()) return {};
+  if (std::ranges::none_of(samples, &Tensor::defined)) return {};
+  if (!std::ranges::all_of(samples, &Tensor::defined))
+    fail("batches: a tensor is absent from only some samples of one batch");
   const auto differs = std::ranges::find_if(samples, [&](const Tensor& x) { return x.shape() != samples[0].shape(); });
   if (differs == samples.end()) return stack(samples);
   if (!pad) {
@@ -112,7 +114,8 @@ class Batcher::Pass {
     Tensors batch = from_.tensors_;
     for (Tensor& x : batch) {
       if (!x.defined()) continue;
-      x = order_.defined() ? index_select(x, 0, slice(order_, 0, start, stop).to(x.device())) : slice(x, 0, start, stop).clone();
+      x = order_.defined() ? index_select(x, 0, slice(order_, 0, start, stop).to(x.device()))
+                           : slice(x, 0, start, stop).clone();
     }
     return batch;
   }
@@ -125,7 +128,8 @@ class Batcher::Pass {
     for (int64_t i = start; i < stop; ++i) {
       const Tensors sample = from_.read_(order_.defined() ? order_.array().data<int64_t>()[i] : i);
       if (i == start) fields.resize(sample.size());
-      if (sample.size() != fields.size()) fail("batches: one batch has samples of {} and of {} tensors", fields.size(), sample.size());
+      if (sample.size() != fields.size())
+        fail("batches: one batch has samples of {} and of {} tensors", fields.size(), sample.size());
       for (std::size_t k = 0; k < sample.size(); ++k) fields[k].push_back(sample[k]);
     }
     Tensors batch;
@@ -147,7 +151,8 @@ Batcher::Batcher(Tensors tensors, const data::BatchOptions& options) : tensors_(
   const Shape& first = tensors_[0].shape();
   for (const Tensor& x : tensors_) {
     if (!x.defined() || (!first.empty() && x.ndim() > 0 && x.shape()[0] == first[0])) continue;
-    fail("batches: all tensors need the same number of samples on their first axis, got shapes {} and {}", first, x.shape());
+    fail("batches: all tensors need the same number of samples on their first axis, got shapes {} and {}", first,
+         x.shape());
   }
   samples_ = first[0];
 }

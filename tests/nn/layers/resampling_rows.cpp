@@ -1,0 +1,113 @@
+// The op table's rows for resizing, group norm, unit vectors and the dropout of channels.
+
+#include <algorithm>
+
+#include "../../support/op_table.hpp"
+#include "helpers.hpp"
+
+namespace test {
+namespace {
+
+using In = const Tensors&;
+
+/// The matrix of shape (from, to) that resizes one axis. Bilinear weights are a tent around each new pixel's centre.
+Tensor resizer(int64_t from, int64_t to, const nn::InterpolateOptions& options) {
+  std::vector<double> weights;
+  for (int64_t old = 0; old < from; ++old) {
+    for (int64_t i = 0; i < to; ++i) {
+      const double centre = options.align_corners ? 1.0 * i * (from - 1) / (to - 1) : (i + 0.5) * from / to - 0.5;
+      const double tent = std::max(0.0, 1 - std::abs(std::clamp(centre, 0.0, from - 1.0) - old));
+      const bool covers = old * to <= i * from && i * from < (old + 1) * to;
+      weights.push_back(options.mode == nn::Interpolation::nearest ? static_cast<double>(covers) : tent);
+    }
+  }
+  return from_data(weights, {from, to}, {DType::f64});
+}
+
+Row interpolate_row(const std::string& name, nn::Interpolation mode, bool align_corners) {
+  const nn::InterpolateOptions options{.size = nn::Size2d(5, 7), .mode = mode, .align_corners = align_corners};
+  return {"interpolate, " + name,
+          [](int64_t n) { return Inputs{{{2, 2, 3, n}}}; },
+          [=](In x) { return nn::interpolate(x[0], options); },
+          [=](In x) { return matmul(resizer(3, 5, options).T(), matmul(x[0], resizer(x[0].size(3), 7, options))); },
+          {1, 3, 17}};
+}
+
+Tensor grouped(In x) {
+  const Tensor groups = x[0].reshape({2, 2, 3 * x[0].size(2)}), centred = groups - groups.mean(2, true);
+  const Tensor standard = centred / sqrt(square(centred).mean(2, true) + 0.01);
+  return standard.reshape(x[0].shape()) * per_channel(x[1], 3) + per_channel(x[2], 3);
+}
+
+Tensor dropped_channels(const Tensor& x) {
+  manual_seed(5);
+  return nn::dropout2d(x, 0.25, true);
+}
+
+Tensor masked_channels(const Tensor& x) {
+  manual_seed(5);
+  return x * (rand({x.size(0), x.size(1), 1, 1}) >= 0.25) / 0.75;
+}
+
+const bool added = add_rows({
+    interpolate_row("nearest", nn::Interpolation::nearest, false),
+    interpolate_row("bilinear", nn::Interpolation::bilinear, false),
+    interpolate_row("aligned corners", nn::Interpolation::bilinear, true),
+    {"group_norm",
+     [](int64_t n) { return Inputs{{{2, 6, n}}, {{6}}, {{6}}}; },
+     [](In x) { return nn::group_norm(x[0], 2, x[1], x[2], 0.01); },
+     grouped,
+     {0, 1, 3, 17}},
+    {"normalize",
+     [](int64_t n) { return Inputs{{{n, 5, 2}}}; },
+     [](In x) { return nn::normalize(x[0]); },
+     [](In x) { return x[0] / sqrt(square(x[0]).sum(1, true)); },
+     {0, 1, 3, 17}},
+    {"cosine_similarity",
+     [](int64_t n) { return Inputs{{{n, 5}}, {{5}}}; },
+     [](In x) { return nn::cosine_similarity(x[0], x[1]); },
+     [](In x) { return (x[0] * x[1]).sum(1) / sqrt(square(x[0]).sum(1) * square(x[1]).sum()); },
+     {0, 1, 3, 17}},
+    {"dropout2d",
+     [](int64_t n) { return Inputs{{{3, n, 2, 2}}}; },
+     [](In x) { return dropped_channels(x[0]); },
+     [](In x) { return masked_channels(x[0]); },
+     {0, 1, 3, 17}},
+});
+
+TEST_CASE("resizing, group norm and the dropout of channels refuse what does not fit") {
+  const Tensor x = ones({1, 4, 2, 2}, here());
+  CHECK_ERROR(nn::interpolate(x, {}), "either size or scale_factor");
+  CHECK_ERROR(nn::interpolate(x, {.size = 2, .scale_factor = 2}), "either size or scale_factor");
+  CHECK_ERROR(nn::interpolate(x, {.scale_factor = 0.1}), "0 by 0 pixels");
+  CHECK_ERROR(nn::interpolate(x, {.scale_factor = kNan}), "pixels");
+  CHECK_ERROR(nn::interpolate(x[0], {.size = 2}), "(N, C, H, W)");
+  CHECK_ERROR(nn::GroupNorm(3, 4), "4 channels do not make 3 equal groups");
+  CHECK_ERROR(nn::group_norm(x, 0), "multiple of the 0 groups");
+  CHECK_ERROR(nn::group_norm(x, 2, ones({2}, here())), "a weight and a bias of shape (4)");
+  CHECK_ERROR(nn::dropout2d(x[0], 0.5, true), "(N, C, H, W)");
+  CHECK_ERROR(nn::Dropout2d(2), "from 0 to 1");
+}
+
+TEST_CASE("labels are resized as they are, and Dropout2d rests in evaluation") {
+  const Tensor labels = nn::interpolate(make({1, 2}).reshape({1, 1, 1, 2}), {.scale_factor = 2});
+  CHECK(labels.dtype() == DType::i64);
+  CHECK(equal(labels(0, 0), {{1, 1, 2, 2}, {1, 1, 2, 2}}));
+  const Tensor x = ones({1, 4, 2, 2}, here());
+  nn::Dropout2d layer(1);
+  CHECK(equal(layer(x), zeros_like(x)));
+  layer.eval();
+  CHECK(layer(x).is(x));
+}
+
+TEST_CASE("a vector of zeros has no direction, and a finite gradient") {
+  const Tensor x = leaf({{0., 0.}, {3., 4.}});
+  CHECK(close(nn::normalize(x), {{0., 0.}, {0.6, 0.8}}));
+  const Tensor cosines = nn::cosine_similarity(x, make({1., 0.}));
+  CHECK(close(cosines, {0., 0.6}));
+  cosines.sum().backward();
+  CHECK(isfinite(x.grad()).all().item<bool>());
+}
+
+}  // namespace
+}  // namespace test

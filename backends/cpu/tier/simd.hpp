@@ -236,7 +236,12 @@ struct Vec {
   /// xsimd's is right for ordinary positive numbers.
   friend REEL_INLINE Vec lgamma(Vec x) {
     const Mask<T> ordinary = (x > 1e-30) & (x < 1e30);
-    const Vec result = xsimd::lgamma(select(ordinary, x, 1).batch());
+    Vec result = xsimd::lgamma(select(ordinary, x, 2).batch());
+    // In f32, a lane near 1 spoils the others, so they go again without it.
+    const Mask<T> near_one = (x >= 0.75) & (x < 1.25);
+    if (sizeof(T) == 4 && any(near_one)) {
+      result = select(near_one, result, Vec(xsimd::lgamma(select(near_one, Vec(2), select(ordinary, x, 2)).batch())));
+    }
     if (!any(select(ordinary, Vec(0), Vec(1)) > 0)) return result;
     int sign = 0;
     return select(ordinary, result, each_lane(x, x, [&](double a, double) { return lgamma_r(a, &sign); }));

@@ -9,8 +9,7 @@
 namespace reel {
 namespace detail::core {
 
-Tensor borrow_buffer(void* data, DType dtype, const Shape& shape, const Strides& strides,
- bool is_read_only = false);
+Tensor borrow_buffer(void* data, DType dtype, const Shape& shape, const Strides& strides, bool is_read_only = false);
 
 /// The elements of a CPU tensor of this dtype, kept alive. While a lease that `writes` lasts, the tape copies them
 /// when it saves them; taking it and dropping it each count as a write.
@@ -31,7 +30,8 @@ Tensor from_blob(T* data, const Shape& shape) {
 template <Element T>
 Tensor from_blob(const T* data, const Shape& shape) {
   detail::core::checked_count("from_blob", shape);
-  return detail::core::borrow_buffer(const_cast<T*>(data), dtype_of<T>, shape, detail::core::row_major_strides(shape), true);
+  return detail::core::borrow_buffer(const_cast<T*>(data), dtype_of<T>, shape, detail::core::row_major_strides(shape),
+                                     true);
 }
 
 }  // namespace reel

@@ -14,7 +14,8 @@ using core::fail;
 /// Checks where a pass starts, and returns its first gradient.
 Tensor seed(const char* op, const Tensor& output, const Tensor& gradient, bool builds_graph) {
   if (!output.requires_grad()) {
-    fail("{}: the tensor has no history. It was made under NoGrad, or from no tensor that requires a gradient.{}", op, std::string_view(op) == "grad" ? " For zeros, pass {.materialize_grads = true}." : "");
+    fail("{}: the tensor has no history. It was made under NoGrad, or from no tensor that requires a gradient.{}", op,
+         std::string_view(op) == "grad" ? " For zeros, pass {.materialize_grads = true}." : "");
   }
   if (!gradient.defined()) {
     if (output.numel() != 1) {
@@ -81,7 +82,10 @@ Tensors grad(std::span<const Tensor> outputs, const Tensors& inputs, const GradO
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined() && options.materialize_grads) results[i] = zeros_like(inputs[i]);
     if (!results[i].defined() && !options.allow_unused) {
-      fail("grad: the result does not depend on input {}. If that is meant, pass {{.materialize_grads = true}} for zeros, or {{.allow_unused = true}}.", i);
+      fail(
+          "grad: the result does not depend on input {}. If that is meant, pass {{.materialize_grads = true}} for "
+          "zeros, or {{.allow_unused = true}}.",
+          i);
     }
     // Two inputs can be handed one gradient, or the caller's own; a write to one must not show in the other.
     if (results[i].defined() && !(tape::is_exclusive(results[i]) && results[i].is_contiguous())) {

@@ -37,7 +37,8 @@ struct GradOptions {
   bool create_graph = false;
   /// An input that the outputs do not depend on gives an absent tensor, not an error.
   bool allow_unused = false;
-  /// Such an input gives zeros, even if the outputs have no history at all, as the gradient of a linear function has not.
+  /// Such an input gives zeros, even if the outputs have no history at all, as the gradient of a linear function has
+  /// not.
   bool materialize_grads = false;
 };
 

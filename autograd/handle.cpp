@@ -40,8 +40,9 @@ std::string outermost_call() {
 void throw_absent(const Handle& handle, const char* accessor) {
   const std::string call = outermost_call();
   const char* reason = handle.reason_for_absence();
-  core::fail("{}: a tensor is absent. {}", call.empty() ? accessor : call,
-             reason ? reason : "It was default-constructed or moved from, or is a grad() that backward has not filled.");
+  core::fail(
+      "{}: a tensor is absent. {}", call.empty() ? accessor : call,
+      reason ? reason : "It was default-constructed or moved from, or is a grad() that backward has not filled.");
 }
 
 void Handle::free() const noexcept {

@@ -12,7 +12,6 @@ namespace reel {
 
 using namespace detail;
 
-
 using core::fail;
 
 namespace detail::tape {
@@ -98,7 +97,8 @@ Tensor Tensor::grad() const {
   const tape::Node* node = state().own_node();
   if (node && !node->is_leaf() && !(node->extras && node->extras->retains_grad) && !node->grad.defined()) {
     return Tensor(tape::Handle::absent(
-        "It is the grad() of a tensor that is not a leaf, or no longer one: an op made it, so it collects no gradient.\n"
+        "It is the grad() of a tensor that is not a leaf, or no longer one: an op made it, so it collects no "
+        "gradient.\n"
         "In place of w = w - lr * w.grad(), write { NoGrad guard; w -= lr * w.grad(); }. To make a leaf from an op's "
         "result, write (0.01 * randn(shape)).set_requires_grad(). To look at an inner gradient, call retain_grad()."));
   }
@@ -151,7 +151,8 @@ std::ostream& operator<<(std::ostream& out, const Tensor& x) {
 
 // NOLINTBEGIN(cert-dcl58-cpp): the standard allows a specialisation for a type of one's own.
 reel::Tensor* std::allocator<reel::Tensor>::allocate(std::size_t count) {
-  return static_cast<reel::Tensor*>(reel::detail::core::pool::allocate(std::max<std::size_t>(count, 1) * sizeof(reel::Tensor)));
+  return static_cast<reel::Tensor*>(
+      reel::detail::core::pool::allocate(std::max<std::size_t>(count, 1) * sizeof(reel::Tensor)));
 }
 
 void std::allocator<reel::Tensor>::deallocate(reel::Tensor* tensors, std::size_t count) noexcept {

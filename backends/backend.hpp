@@ -3,10 +3,10 @@
 #include <cstdint>
 
 #include "calls.hpp"
-#include "calls/windows.hpp"
 #include "calls/attention.hpp"
 #include "calls/norms.hpp"
 #include "calls/recurrence.hpp"
+#include "calls/windows.hpp"
 
 namespace reel::detail::backend {
 

@@ -92,8 +92,8 @@ struct SearchCall {
   int64_t* indices;
 };
 
-/// Pairs table[o, index(o, j, i), i] with picked[o, j, i]. Gather reads the table. Scatter adds to it, or overwrites it,
-/// in order of j.
+/// Pairs table[o, index(o, j, i), i] with picked[o, j, i]. Gather reads the table. Scatter adds to it, or overwrites
+/// it, in order of j.
 struct IndexCall {
   const char* op;  ///< Named when an index is out of range.
   DType dtype;     ///< Never boolean.

@@ -18,11 +18,11 @@ struct List {
 
 using All = List<Copy, Add, Sub, Mul, Div, Neg, Abs, Square, Cube, Floor, Maximum, Minimum, Clamp, Where,  //
                  Scale, AbsorbingProduct, Quotient, EvenlySpaced,                                          //
-                 Ceil, Round, Sign, Remainder, Lerp, NanToNum, //
- Equal, NotEqual, Less, LessEqual,                                                         //
+                 Ceil, Round, Sign, Remainder, Lerp, NanToNum,                                             //
+                 Equal, NotEqual, Less, LessEqual,                                                         //
                  Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Pow, Sin, Cos, Tanh, Erf, Erfc,                      //
-                 Log2, Log10, LogAddExp, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Lgamma, //
- Relu, Sigmoid, Softplus, Silu, Gelu, GeluTanh, LeakyRelu, Elu,                            //
+                 Log2, Log10, LogAddExp, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Lgamma,                 //
+                 Relu, Sigmoid, Softplus, Silu, Gelu, GeluTanh, LeakyRelu, Elu,                            //
                  BinaryLogitLoss, BinaryLoss, SquaredError, HuberLoss, KlDivergence>;
 
 inline constexpr int kPartsPerFormula = 1 + kMaxArity;

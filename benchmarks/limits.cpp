@@ -50,7 +50,8 @@ Step arithmetic() {
   return [factor = values(1, 0, 0.5)[0]](bool /*check*/) {
     const int threads = reel::get_num_threads();
     std::atomic<double> total = 0;
-    reel::detail::cpu::parallel_for(threads, threads, [&](int64_t, int64_t, int) { total += on_tier(threads, factor); });
+    reel::detail::cpu::parallel_for(threads, threads,
+                                    [&](int64_t, int64_t, int) { total += on_tier(threads, factor); });
     return total.load();
   };
 }

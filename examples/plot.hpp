@@ -92,7 +92,8 @@ class Scale {
 };
 
 inline void draw_text(std::ostream& svg, double x, double y, const std::string& words, const char* attributes = "") {
-  svg << "<text x='" << x << "' y='" << y << "' " << attributes << '>' << reel::detail::core::escape_xml(words) << "</text>\n";
+  svg << "<text x='" << x << "' y='" << y << "' " << attributes << '>' << reel::detail::core::escape_xml(words)
+      << "</text>\n";
 }
 
 inline void draw_axes(std::ostream& svg, const Scale& x, const Scale& y) {

@@ -7,7 +7,6 @@ namespace reel {
 
 using namespace detail;
 
-
 using nn::sigmoid;  // For the formulas that call it on tensors.
 
 namespace nn {

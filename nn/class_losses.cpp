@@ -3,8 +3,8 @@
 #include "../autograd/ops/apply.hpp"
 #include "../autograd/ops/creation.hpp"
 #include "../autograd/ops/indexing.hpp"
-#include "../autograd/ops/reductions.hpp"
 #include "../autograd/ops/op.hpp"
+#include "../autograd/ops/reductions.hpp"
 #include "losses.hpp"
 
 namespace reel::nn {

@@ -60,7 +60,7 @@ class Sequential : public Layer<Sequential> {
   }
 
   /// Each child in turn.
-  virtual Tensor forward(const Tensor& input) const {
+  Tensor forward(const Tensor& input) const override {
     Tensor x = input;
     for (const Stage& stage : stages_) {
       x = as_layer(*stage.module, [&] { return stage.forward(*stage.module, std::move(x)); });
@@ -120,7 +120,8 @@ class ModuleList : public Module {
   std::size_t size() const { return blocks_.size(); }
   /// Block `i`, which must exist.
   Block& operator[](std::size_t i) const {
-    if (i >= size()) throw Error("ModuleList: there is no module " + std::to_string(i) + " among " + std::to_string(size()));
+    if (i >= size())
+      throw Error("ModuleList: there is no module " + std::to_string(i) + " among " + std::to_string(size()));
     return *blocks_[i];
   }
 
@@ -156,7 +157,7 @@ class Lambda final : public Callable<Lambda> {
 class Unflatten : public Layer<Unflatten> {
  public:
   Unflatten(Axis axis, const Shape& sizes) : axis_(axis), sizes_(sizes) {}
-  virtual Tensor forward(const Tensor& x) const {
+  Tensor forward(const Tensor& x) const override {
     const int axis = detail::core::resolve_axis("Unflatten", axis_, x.shape());
     Shape shape = x.ndim() == 0 ? Shape() : x.shape().without(axis);
     for (int i = 0; i < sizes_.rank(); ++i) shape = shape.inserting(axis + i, sizes_[i]);
@@ -172,7 +173,7 @@ class Unflatten : public Layer<Unflatten> {
 class Flatten : public Layer<Flatten> {
  public:
   explicit Flatten(Axis first = 1, Axis last = -1) : first_(first), last_(last) {}
-  virtual Tensor forward(const Tensor& x) const { return x.flatten(first_, last_); }
+  Tensor forward(const Tensor& x) const override { return x.flatten(first_, last_); }
 
  private:
   Axis first_, last_;

@@ -45,7 +45,8 @@ Normal::Normal(TensorOrNumber mean_value, TensorOrNumber stddev_value)
 }
 
 Tensor Normal::rsample(const Shape& shape) const {
-  return randn(joined(shape, mean.shape()), {core::promote(mean.dtype(), stddev.dtype()), mean.device()}) * stddev + mean;
+  return randn(joined(shape, mean.shape()), {core::promote(mean.dtype(), stddev.dtype()), mean.device()}) * stddev +
+         mean;
 }
 
 Tensor Normal::sample(const Shape& shape) const {
@@ -90,7 +91,8 @@ Tensor Categorical::entropy() const { return -sum(weighted(probs(), logits), -1)
 
 Tensor kl_divergence(const Categorical& p, const Categorical& q) {
   if (p.logits.size(-1) != q.logits.size(-1)) {
-    core::fail("kl_divergence: the logits of shapes {} and {} differ in their classes", p.logits.shape(), q.logits.shape());
+    core::fail("kl_divergence: the logits of shapes {} and {} differ in their classes", p.logits.shape(),
+               q.logits.shape());
   }
   return sum(weighted(p.probs(), p.logits - q.logits), -1);
 }

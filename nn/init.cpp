@@ -82,7 +82,8 @@ Tensor xavier_normal_(const Tensor& x, double gain) {
 }
 
 Tensor orthogonal_(const Tensor& x, double gain) {
-  if (!is_float(x.dtype()) || x.ndim() < 2) fail("orthogonal_: expected floats with at least 2 axes, got {} {}", x.dtype(), x.shape());
+  if (!is_float(x.dtype()) || x.ndim() < 2)
+    fail("orthogonal_: expected floats with at least 2 axes, got {} {}", x.dtype(), x.shape());
   const NoGrad guard;
   const int64_t rows = x.size(0), columns = x.shape().product(1, x.ndim());
   const auto [q, r] = linalg::qr(randn({std::max(rows, columns), std::min(rows, columns)}, {DType::f64}));

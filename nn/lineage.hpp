@@ -19,9 +19,9 @@ struct Lineage {
   std::shared_ptr<Lineage> parent;
   std::string prefix;  ///< Its path with a dot after each name, such as "blocks.0.".
   bool training = true;
-  bool has_mode = false;             ///< Whether `train` or `eval` has ever reached it.
-  bool may_hide_members = false;     ///< Whether it has children, and is no container.
-  StrayWatches optimizers;           ///< Those that hold a parameter of it or its descendants.
+  bool has_mode = false;              ///< Whether `train` or `eval` has ever reached it.
+  bool may_hide_members = false;      ///< Whether it has children, and is no container.
+  StrayWatches optimizers;            ///< Those that hold a parameter of it or its descendants.
   StrayWatches optimizers_before_it;  ///< Those that its parent had when it was added.
 
   const Lineage& root() const { return parent ? parent->root() : *this; }

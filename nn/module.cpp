@@ -63,7 +63,8 @@ void convert_all(const NamedTensors& tensors, Convert convert) {
 Module::Module() : lineage_(std::make_shared<Lineage>()) {}
 
 const std::shared_ptr<Lineage>& Module::lineage() const {
-  if (!lineage_) fail("{}: this module has been moved from. Use the reference that add() returned.", type_name(typeid(*this)));
+  if (!lineage_)
+    fail("{}: this module has been moved from. Use the reference that add() returned.", type_name(typeid(*this)));
   return lineage_;
 }
 
@@ -155,8 +156,8 @@ void Module::collect(NamedTensors& out, const std::string& prefix, bool with_buf
   for (const auto& [name, tensor] : parameters_) out.emplace_back(prefix + name, tensor);
   if (with_buffers) {
     for (const auto& [name, tensor] : buffers_) {
- if (tensor.defined()) out.emplace_back(prefix + name, tensor);
-}
+      if (tensor.defined()) out.emplace_back(prefix + name, tensor);
+    }
   }
   for (const auto& [name, child] : children_) child->collect(out, prefix + name + ".", with_buffers);
 }
@@ -167,9 +168,7 @@ NamedTensors Module::collect(bool with_buffers) const {
   return all;
 }
 
-NamedTensors Module::named_parameters() const {
-  return without_repeats(collect(false));
-}
+NamedTensors Module::named_parameters() const { return without_repeats(collect(false)); }
 
 NamedTensors Module::named_buffers() const {
   NamedTensors named = buffers_;
@@ -189,7 +188,8 @@ Tensors Module::parameters() const {
 std::vector<std::pair<std::string, Module*>> Module::named_modules() {
   std::vector<std::pair<std::string, Module*>> all{{"", this}};
   for (const auto& [name, child] : children_) {
-    for (const auto& [inner, module] : child->named_modules()) all.emplace_back(inner.empty() ? name : core::text("{}.{}", name, inner), module);
+    for (const auto& [inner, module] : child->named_modules())
+      all.emplace_back(inner.empty() ? name : core::text("{}.{}", name, inner), module);
   }
   return all;
 }
@@ -220,7 +220,8 @@ std::vector<std::string> Module::load_state_dict(const StateDict& state, LoadOpt
   return left_out;
 }
 
-std::vector<std::string> Module::stage_load(const core::SavedState& state, core::Changes& changes, LoadOptions options) const {
+std::vector<std::string> Module::stage_load(const core::SavedState& state, core::Changes& changes,
+                                            LoadOptions options) const {
   const NoGrad guard;
   const NamedTensors own = collect(true);
   std::string problems;

@@ -127,7 +127,8 @@ class Module {
 
  private:
   friend detail::core::Checkpointing;
-  std::vector<std::string> stage_load(const detail::core::SavedState& state, detail::core::Changes& changes, LoadOptions options = {}) const;
+  std::vector<std::string> stage_load(const detail::core::SavedState& state, detail::core::Changes& changes,
+                                      LoadOptions options = {}) const;
   class Evaluating {
    public:
     explicit Evaluating(const Module& module) : is_on_(!module.training_) {
@@ -171,12 +172,14 @@ class Callable : public Module {
   template <class... Args, class M = const Self>
   auto operator()(Args&&... args) const -> decltype(std::declval<M&>().forward(std::forward<Args>(args)...)) {
     require_own_forward();
-    return as_layer(*this, [&]() -> decltype(auto) { return static_cast<M&>(*this).forward(std::forward<Args>(args)...); });
+    return as_layer(*this,
+                    [&]() -> decltype(auto) { return static_cast<M&>(*this).forward(std::forward<Args>(args)...); });
   }
   template <class... Args, class M = Self>
   auto operator()(Args&&... args) -> decltype(std::declval<M&>().forward(std::forward<Args>(args)...)) {
     require_own_forward();
-    return as_layer(*this, [&]() -> decltype(auto) { return static_cast<M&>(*this).forward(std::forward<Args>(args)...); });
+    return as_layer(*this,
+                    [&]() -> decltype(auto) { return static_cast<M&>(*this).forward(std::forward<Args>(args)...); });
   }
 
  private:
@@ -192,9 +195,16 @@ class Callable : public Module {
 /// differs only in a `const` or a `&` would be skipped. It overrides one of these instead, and so fails to compile.
 template <class Self>
 class Layer : public Callable<Self> {
+ public:
+  virtual Tensor forward(const Tensor& x) const = 0;
+
+ private:
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Woverloaded-virtual"
   [[noreturn]] virtual Tensor forward(const Tensor&) final { __builtin_trap(); }
   [[noreturn]] virtual Tensor forward(Tensor) final { __builtin_trap(); }
   [[noreturn]] virtual Tensor forward(Tensor) const final { __builtin_trap(); }
+#pragma GCC diagnostic pop
 };
 
 /// The module of a function with an options struct.

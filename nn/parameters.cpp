@@ -12,10 +12,12 @@ using core::fail;
 
 void move_toward(const Tensors& target, const Tensors& source, double rate) {
   if (!(rate >= 0 && rate <= 1)) fail("move_toward: the rate must be from 0 to 1, got {}", rate);
-  if (target.size() != source.size()) fail("move_toward: the target has {} tensors, and the source {}", target.size(), source.size());
+  if (target.size() != source.size())
+    fail("move_toward: the target has {} tensors, and the source {}", target.size(), source.size());
   for (std::size_t i = 0; i < target.size(); ++i) {
     if (target[i].shape() == source[i].shape()) continue;
-    fail("move_toward: tensor {} has shape {} in the target, and {} in the source", i, target[i].shape(), source[i].shape());
+    fail("move_toward: tensor {} has shape {} in the target, and {} in the source", i, target[i].shape(),
+         source[i].shape());
   }
   const NoGrad guard;
   for (std::size_t i = 0; i < target.size(); ++i) {
@@ -56,7 +58,8 @@ Tensor parameters_to_vector(const Tensors& parameters) {
 void vector_to_parameters(const Tensor& vector, const Tensors& parameters) {
   int64_t total = 0;
   for (const Tensor& parameter : parameters) total += parameter.numel();
-  if (vector.shape() != Shape{total}) fail("vector_to_parameters: expected a vector of {} elements, got shape {}", total, vector.shape());
+  if (vector.shape() != Shape{total})
+    fail("vector_to_parameters: expected a vector of {} elements, got shape {}", total, vector.shape());
   const NoGrad guard;
   for (int64_t start = 0; const Tensor& parameter : parameters) {
     parameter.copy_(reshape(slice(vector, 0, start, start + parameter.numel()), parameter.shape()));

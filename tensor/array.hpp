@@ -45,7 +45,9 @@ class Array {
   /// Whether two of its elements are the same memory.
   bool is_expanded() const;
   /// Whether it may be overwritten without anyone seeing, given how many arrays over its storage the caller holds.
-  bool is_exclusive(int held = 1) const { return storage_->references() == held && !storage_->may_change_unseen() && is_dense(); }
+  bool is_exclusive(int held = 1) const {
+    return storage_->references() == held && !storage_->may_change_unseen() && is_dense();
+  }
   /// Whether the memory from its first to its last element meets that of `other`, whoever owns either.
   bool may_overlap(const Array& other) const;
   /// Its axes, from the largest stride to the smallest.

@@ -15,7 +15,6 @@ namespace reel {
 
 using namespace detail;
 
-
 Device Device::cuda(int index) {
   if (index < 0) core::fail("Device::cuda: the index must not be negative, got {}", index);
   Device device;

@@ -9,7 +9,6 @@ namespace reel {
 
 using namespace detail;
 
-
 void Shape::too_many_axes() { core::fail("a tensor has at most {} axes", backend::kMaxRank); }
 
 Shape Shape::inserting(int axis, int64_t size) const {

@@ -12,11 +12,11 @@ void destroy(Storage* storage) noexcept;
 
 /// A buffer on one device, which views share.
 struct Storage : Counted {
-  bool borrowed = false;            ///< The memory is the user's.
-  bool read_only = false;  ///< And they gave it as const.
-  bool exposed = false;             ///< The user has been given a pointer to write through.
+  bool borrowed = false;              ///< The memory is the user's.
+  bool read_only = false;             ///< And they gave it as const.
+  bool exposed = false;               ///< The user has been given a pointer to write through.
   std::atomic<bool> watched = false;  ///< Someone has noted the version since the last whole write.
-  std::atomic<int32_t> leases = 0;  ///< How many mutable xtensor views of it there are.
+  std::atomic<int32_t> leases = 0;    ///< How many mutable xtensor views of it there are.
   const Backend* backend = nullptr;
   void* data = nullptr;
   int64_t bytes = 0;

@@ -1,7 +1,8 @@
 #pragma once
 
 // Whether an array's elements have been overwritten since some moment. Each write raises its storage's version. A write
-// to only a part of a watched storage also stamps the elements that it changes, so it does not count against the others.
+// to only a part of a watched storage also stamps the elements that it changes, so it does not count against the
+// others.
 
 #include "array.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "../tape/engine.hpp"
 #include "../inspect/watch.hpp"
 #include "../ops/op.hpp"
+#include "../tape/engine.hpp"
 
 namespace reel {
 

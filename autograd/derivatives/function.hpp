@@ -51,8 +51,8 @@ auto call(const char* op, F& f, const Tensors& in) {
 
 /// What `f` returns: a Tensor or Tensors.
 template <class F, class X>
-using ResultOf = std::conditional_t<
-    std::is_convertible_v<decltype(call<X>("", std::declval<F&>(), Tensors())), Tensor>, Tensor, Tensors>;
+using ResultOf = std::conditional_t<std::is_convertible_v<decltype(call<X>("", std::declval<F&>(), Tensors())), Tensor>,
+                                    Tensor, Tensors>;
 
 /// `f`, or a reference to it, as a Function.
 template <class X = Tensors, class F>

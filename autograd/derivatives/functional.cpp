@@ -2,8 +2,8 @@
 
 #include "../grad.hpp"
 #include "../ops/creation.hpp"
-#include "../ops/shape.hpp"
 #include "../ops/op.hpp"
+#include "../ops/shape.hpp"
 #include "derivatives.hpp"
 
 namespace reel::detail::tape {
@@ -21,7 +21,8 @@ Tensors own_inputs(const char* op, const Tensors& inputs, bool keeps_history) {
 
 /// The gradients, with zeros where an output does not depend on an input.
 Tensors pull_back(const Tensors& outputs, const Tensors& weights, const Tensors& inputs, bool create_graph) {
-  return grad(outputs, inputs, {.grad_outputs = weights, .retain_graph = true, .create_graph = create_graph, .materialize_grads = true});
+  return grad(outputs, inputs,
+              {.grad_outputs = weights, .retain_graph = true, .create_graph = create_graph, .materialize_grads = true});
 }
 
 void require_like(const char* op, const Tensors& v, const char* what, const Tensors& models) {
@@ -70,8 +71,8 @@ std::vector<Tensors> blocks_of(const Tensors& outputs, const Tensors& inputs, bo
   return blocks;
 }
 
-/// Stand-ins for the outputs' gradients. The inputs' gradients are linear in them, so a backward pass from those to these
-/// multiplies by the Jacobian from the other side.
+/// Stand-ins for the outputs' gradients. The inputs' gradients are linear in them, so a backward pass from those to
+/// these multiplies by the Jacobian from the other side.
 Tensors dual_gradients(const Tensors& outputs) {
   Tensors u;
   for (const Tensor& output : outputs) u.push_back(zeros_like(output, {.requires_grad = true}));
@@ -86,7 +87,8 @@ std::vector<Tensors> blocks_by_columns(const Tensors& outputs, const Tensors& in
   for (std::size_t o = 0; o < outputs.size(); ++o) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       Axes order;
-      for (int axis = 0; axis < turned[i][o].ndim(); ++axis) order.push_back((axis + inputs[i].ndim()) % turned[i][o].ndim());
+      for (int axis = 0; axis < turned[i][o].ndim(); ++axis)
+        order.push_back((axis + inputs[i].ndim()) % turned[i][o].ndim());
       blocks[o].push_back(permute(turned[i][o], order).to(inputs[i].dtype()).contiguous());
     }
   }
@@ -109,7 +111,8 @@ std::vector<Tensors> jacobians(const Function& f, const Tensors& inputs, Derivat
   if (are_floats && 2 * total_size(own) + 2 < total_size(outputs)) {
     try {
       return blocks_by_columns(outputs, own, options.create_graph);
-    } catch (const BackwardError&) {  // NOLINT(bugprone-empty-catch): a custom op has no second derivative, so rows it is.
+    } catch (
+        const BackwardError&) {  // NOLINT(bugprone-empty-catch): a custom op has no second derivative, so rows it is.
     }
   }
   return blocks_of(outputs, own, options.create_graph);

@@ -12,8 +12,8 @@
 #include "../inspect/trace.hpp"
 #include "../inspect/watch.hpp"
 #include "../ops/elementwise.hpp"
-#include "../ops/reductions.hpp"
 #include "../ops/op.hpp"
+#include "../ops/reductions.hpp"
 #include "derivatives.hpp"
 
 namespace reel::detail::tape {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "../../backends/formulas.hpp"
-#include "op.hpp"
 #include "creation.hpp"
 #include "elementwise.hpp"
+#include "op.hpp"
 #include "shape.hpp"
 
 namespace reel {
@@ -199,12 +199,14 @@ Tensor diag(const Tensor& x, int64_t offset) {
 }
 
 Tensor trace(const Tensor& x) {
-  if (x.ndim() != 2) fail("trace: expected a matrix, got shape {}. For a batch, sum diagonal(x, 0, -2, -1).", x.shape());
+  if (x.ndim() != 2)
+    fail("trace: expected a matrix, got shape {}. For a batch, sum diagonal(x, 0, -2, -1).", x.shape());
   return diagonal(x).sum();
 }
 
 Tensor diff(const Tensor& x, int64_t order, Axis axis) {
-  if (x.ndim() == 0 || order < 0) fail("diff: needs an axis and an order from 0 up, got shape {} and {}", x.shape(), order);
+  if (x.ndim() == 0 || order < 0)
+    fail("diff: needs an axis and an order from 0 up, got shape {} and {}", x.shape(), order);
   const int along = core::resolve_axis("diff", axis, x.shape());
   Tensor result = order == 0 || x.shape()[along] == 0 ? x.clone() : x;
   for (; order > 0 && result.shape()[along] > 0; --order) {

@@ -5,9 +5,9 @@
 
 #include "../../backends/formulas.hpp"
 #include "../grad.hpp"
+#include "elementwise.hpp"
 #include "op.hpp"
 #include "sorting.hpp"
-#include "elementwise.hpp"
 
 namespace reel {
 

@@ -64,7 +64,9 @@ Tensor ones(const Shape& shape, const TensorOptions& options = {});
 /// The dtype follows the kind of `value`.
 Tensor full(const Shape& shape, detail::core::Number value, const TensorOptions& options = {});
 /// The identity matrix.
-inline Tensor eye(int64_t size, const TensorOptions& options = {}) { return detail::core::identity(size, size, options); }
+inline Tensor eye(int64_t size, const TensorOptions& options = {}) {
+  return detail::core::identity(size, size, options);
+}
 Tensor eye(int64_t rows, Integer auto columns, const TensorOptions& options = {}) {
   return detail::core::identity(rows, static_cast<int64_t>(columns), options);
 }
@@ -72,7 +74,8 @@ Tensor eye(int64_t rows, Integer auto columns, const TensorOptions& options = {}
 /// From `start`, or 0, up to but not including `stop`. It is i64 if all arguments are integers.
 Tensor arange(detail::core::Number stop, const TensorOptions& options = {});
 Tensor arange(detail::core::Number start, detail::core::Number stop, const TensorOptions& options = {});
-Tensor arange(detail::core::Number start, detail::core::Number stop, detail::core::Number step, const TensorOptions& options = {});
+Tensor arange(detail::core::Number start, detail::core::Number stop, detail::core::Number step,
+              const TensorOptions& options = {});
 /// `count` evenly spaced values, with both ends.
 Tensor linspace(double start, double stop, int64_t count, const TensorOptions& options = {});
 
@@ -82,7 +85,8 @@ Tensor rand(const Shape& shape, const TensorOptions& options = {});
 Tensor randn(const Shape& shape, const TensorOptions& options = {});
 /// Integers from `low`, or 0, up to but not including `high`.
 Tensor randint(int64_t high, const Shape& shape, const TensorOptions& options = {});
-Tensor randint(detail::core::Number low, detail::core::Number high, const Shape& shape, const TensorOptions& options = {});
+Tensor randint(detail::core::Number low, detail::core::Number high, const Shape& shape,
+               const TensorOptions& options = {});
 /// 0 to count - 1 in random order.
 Tensor randperm(int64_t count, const TensorOptions& options = {});
 

@@ -78,7 +78,8 @@ class Contraction {
     const std::size_t dots = labels.find("...");
     if (dots != std::string::npos) labels.erase(dots, 3);
     for (const char label : labels) {
-      if ((label | 32) < 'a' || (label | 32) > 'z') refuse("may hold only letters, commas, one -> and an ... per operand");
+      if ((label | 32) < 'a' || (label | 32) > 'z')
+        refuse("may hold only letters, commas, one -> and an ... per operand");
     }
     return dots == std::string::npos ? labels : labels.insert(dots, ellipsis_labels(ellipsis_rank));
   }
@@ -86,13 +87,15 @@ class Contraction {
   std::string add_term(const std::string& given, Tensor values) {
     const int spare = std::max(0, values.ndim() - static_cast<int>(expanded(given, 0).size()));
     const std::string all = expanded(given, spare);
-    if (std::ssize(all) != values.ndim()) refuse(core::text("gives '{}' to an operand of shape {}", given, values.shape()));
+    if (std::ssize(all) != values.ndim())
+      refuse(core::text("gives '{}' to an operand of shape {}", given, values.shape()));
     ellipsis_rank_ = std::max(ellipsis_rank_, spare);
     for (int axis = 0; axis < values.ndim(); ++axis) {
       int64_t& size = sizes_[static_cast<unsigned char>(all[axis])];
       const int64_t own = values.shape()[axis];
       if ((size != 1 && own != 1 && own != size) || own != values.shape()[all.find(all[axis])]) {
-        refuse(core::text("has sizes that differ for axis {} of operand {}, of shape {}", axis, terms_.size(), values.shape()));
+        refuse(core::text("has sizes that differ for axis {} of operand {}, of shape {}", axis, terms_.size(),
+                          values.shape()));
       }
       size = own == 1 ? size : own;
     }
@@ -142,7 +145,8 @@ class Contraction {
         const std::string both = terms_[first].labels + terms_[second].labels;
         double count = 1;
         for (std::size_t k = 0; k < both.size(); ++k) {
-          if (both.find(both[k]) == k && is_needed(both[k], first, second)) count *= static_cast<double>(count_of({&both[k], 1}));
+          if (both.find(both[k]) == k && is_needed(both[k], first, second))
+            count *= static_cast<double>(count_of({&both[k], 1}));
         }
         if (count < least) least = count, best = {first, second};
       }
@@ -160,7 +164,8 @@ class Contraction {
   Term product(std::size_t first, std::size_t second) const {
     const Term &a = terms_[first], &b = terms_[second];
     std::string batch, rows, summed, columns;
-    for (const char label : a.labels) (!has(b.labels, label) ? rows : is_needed(label, first, second) ? batch : summed) += label;
+    for (const char label : a.labels)
+      (!has(b.labels, label) ? rows : is_needed(label, first, second) ? batch : summed) += label;
     for (const char label : b.labels) columns.append(has(a.labels, label) ? 0 : 1, label);
     const auto matrices = [&](const Term& term, const std::string& down, const std::string& across) {
       return reshape(in_order(term, batch + down + across), {count_of(batch), count_of(down), count_of(across)});

@@ -5,9 +5,9 @@
 #include <limits>
 
 #include "../grad.hpp"
-#include "op.hpp"
 #include "apply.hpp"
 #include "creation.hpp"
+#include "op.hpp"
 
 namespace reel {
 
@@ -121,7 +121,8 @@ Tensor remainder(TensorOrNumber a, TensorOrNumber b) {
 
 Tensor nan_to_num(TensorArg x, const NanToNumOptions& options) {
   if (!is_float(x->dtype())) return x->clone();
-  const double largest = backend::with_float(x->dtype(), []<class T>(T) -> double { return std::numeric_limits<T>::max(); });
+  const double largest =
+      backend::with_float(x->dtype(), []<class T>(T) -> double { return std::numeric_limits<T>::max(); });
   return apply<formula::NanToNum>(x, options.nan, options.posinf.value_or(largest), options.neginf.value_or(-largest));
 }
 

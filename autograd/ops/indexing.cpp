@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "op.hpp"
 #include "../../tensor/indexing.hpp"
 #include "creation.hpp"
 #include "elementwise.hpp"
+#include "op.hpp"
 #include "shape.hpp"
 
 namespace reel {
@@ -162,7 +162,8 @@ Tensor scatter(const Tensor& x, Axis axis, const Tensor& index, TensorOrNumber s
   Array table(covered.shape(), core::promote(x.dtype(), values.dtype()), x.array().backend());
   core::copy_into(table, covered.array());
   core::scatter({kName, along, true}, table, places.array(), core::contiguous(values.array(), table.dtype()), true);
-  Tensor result = tape::record(kScatter, std::move(table), {&covered, &places, &values}, {.inputs = tape::input_bit(1)}, along);
+  Tensor result =
+      tape::record(kScatter, std::move(table), {&covered, &places, &values}, {.inputs = tape::input_bit(1)}, along);
   if (covered.is(x)) return result;
   Tensor whole = x.to(result.dtype()).clone();
   corner(kName, "a tensor", whole, index.shape(), along).copy_(result);

@@ -35,7 +35,8 @@ DType check_matrices(const char* op, tape::Inputs inputs, bool is_square = true)
   const DType dtype = tape::common_float(op, inputs);
   const Tensor& a = *inputs[0];
   if (a.device().is_cuda()) {
-    fail("{}: linear algebra runs on the CPU, but the tensor is on {}. Move it with to(Device::cpu()).", op, a.device());
+    fail("{}: linear algebra runs on the CPU, but the tensor is on {}. Move it with to(Device::cpu()).", op,
+         a.device());
   }
   if (a.ndim() < 2 || (is_square && a.size(-1) != a.size(-2))) {
     fail("{}: expected {}matrices on the last two axes, got shape {}", op, is_square ? "square " : "", a.shape());
@@ -71,7 +72,9 @@ Tensor solve_matrices(const Tensor& a, const Tensor& b, Solving how);
 
 void solve_backward(Backward& pass) {
   const auto [kind, op] = pass.attributes<Solving>();
-  const Linalg mirrored = kind == Linalg::solve ? kind : kind == Linalg::solve_lower ? Linalg::solve_upper : Linalg::solve_lower;
+  const Linalg mirrored = kind == Linalg::solve         ? kind
+                          : kind == Linalg::solve_lower ? Linalg::solve_upper
+                                                        : Linalg::solve_lower;
   const Tensor of_b = solve_matrices(transposed(pass.input(0)), pass.grad(), {mirrored, op});
   pass.give(1, of_b);
   if (!pass.wants(0)) return;
@@ -100,7 +103,8 @@ template <class F>
 Tensor with_sides(const char* op, const Tensor& a, const Tensor& b, F f) {
   const bool is_vector = b.ndim() == 1 || b.shape() == a.shape().without(a.ndim() - 1);
   if (b.ndim() == 0 || b.size(is_vector ? -1 : -2) != a.size(-2)) {
-    fail("{}: matrices of shape {} need right-hand sides with {} rows, got shape {}", op, a.shape(), a.size(-2), b.shape());
+    fail("{}: matrices of shape {} need right-hand sides with {} rows, got shape {}", op, a.shape(), a.size(-2),
+         b.shape());
   }
   return is_vector ? squeeze(f(unsqueeze(b, -1)), -1) : f(b);
 }
@@ -130,7 +134,8 @@ Tensor cofactors(const Tensor& a) {
   const Tensor all_entries = arange(n), kept = arange(n - 1), others = kept + (kept >= unsqueeze(all_entries, 1));
   Tensors rows;
   for (int64_t i = 0; i < n; ++i) {
-    rows.push_back(det(transpose(tape::select_entries("det", index_select(a, -2, others[i]), a.ndim() - 1, others), -3, -2)));
+    rows.push_back(
+        det(transpose(tape::select_entries("det", index_select(a, -2, others[i]), a.ndim() - 1, others), -3, -2)));
   }
   return stack(rows, -2) * (1 - (unsqueeze(all_entries, 1) + all_entries) % 2 * 2);
 }
@@ -229,7 +234,8 @@ Tensor lstsq(const Tensor& a, const Tensor& b) {
   const double noise = (dtype == DType::f32 ? FLT_EPSILON : DBL_EPSILON) * 4 * std::sqrt(tall.size(-2));
   const Tensor values(r.array()), lacking = (abs(diagonal(values, 0, -2, -1)) <= noise * values.norm(-2)).any(-1);
   if (lacking.any().item<bool>()) {
-    throw_unfit("lstsq", lacking.shape(), lacking.argmax().item<int64_t>(), "does not have full rank, to the precision of its dtype");
+    throw_unfit("lstsq", lacking.shape(), lacking.argmax().item<int64_t>(),
+                "does not have full rank, to the precision of its dtype");
   }
   return with_sides("lstsq", a, b, [&](const Tensor& sides) {
     if (is_wide) return matmul(q, solve_matrices(transposed(r), sides, {Linalg::solve_lower, "lstsq"}));

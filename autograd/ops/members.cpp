@@ -11,7 +11,6 @@ namespace reel {
 
 using namespace detail;
 
-
 Tensor Tensor::abs() const { return reel::abs(*this); }
 Tensor Tensor::square() const { return reel::square(*this); }
 Tensor Tensor::floor() const { return reel::floor(*this); }
@@ -51,7 +50,9 @@ Tensor Tensor::clamp(TensorOrNumber low, TensorOrNumber high) const { return ree
 Tensor Tensor::clamp(const ClampOptions& bounds) const { return reel::clamp(*this, bounds); }
 Tensor Tensor::lerp(TensorOrNumber end, TensorOrNumber weight) const { return reel::lerp(*this, end, weight); }
 Tensor Tensor::nan_to_num(const NanToNumOptions& options) const { return reel::nan_to_num(*this, options); }
-Tensor Tensor::masked_fill(const Tensor& condition, core::Number value) const { return reel::masked_fill(*this, condition, value); }
+Tensor Tensor::masked_fill(const Tensor& condition, core::Number value) const {
+  return reel::masked_fill(*this, condition, value);
+}
 Tensor Tensor::matmul(const Tensor& other) const { return reel::matmul(*this, other); }
 
 Tensor Tensor::T() const {

@@ -1,8 +1,8 @@
 #include "products.hpp"
 
 #include "../../tensor/matmul.hpp"
-#include "op.hpp"
 #include "elementwise.hpp"
+#include "op.hpp"
 #include "shape.hpp"
 
 namespace reel {
@@ -86,7 +86,8 @@ Tensor dot(const Tensor& a, const Tensor& b) {
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {
-  if (a.ndim() != 1 || b.ndim() != 1) core::fail("outer: expected two vectors, got shapes {} and {}", a.shape(), b.shape());
+  if (a.ndim() != 1 || b.ndim() != 1)
+    core::fail("outer: expected two vectors, got shapes {} and {}", a.shape(), b.shape());
   return unsqueeze(a, 1) * b;
 }
 

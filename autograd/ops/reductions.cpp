@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "op.hpp"
 #include "apply.hpp"
 #include "creation.hpp"
 #include "merged_axes.hpp"
+#include "op.hpp"
 
 namespace reel {
 
@@ -155,7 +155,8 @@ Tensor exact_distances(const Tensor& x, const Axes& axes) {
 Tensor spread(const tape::Op& op, ReduceOp kind, const Tensor& x, const Axes& axes, bool keepdim,
               VarianceOptions options) {
   const AxisSet set = core::resolve_axes(op.name, axes, x.shape());
-  if (!is_float(x.dtype())) return spread(op, kind, exact_distances(x, axes), axes, keepdim, options).to(default_dtype());
+  if (!is_float(x.dtype()))
+    return spread(op, kind, exact_distances(x, axes), axes, keepdim, options).to(default_dtype());
   const auto count = static_cast<double>(core::reduced_count(x.shape(), set));
   const Reduced how{set, std::max(0.0, count - static_cast<double>(options.correction))};
   const core::Array centred = [&] {
@@ -257,7 +258,8 @@ Tensor cumsum(const Tensor& x, Axis axis) {
 
 Tensor cumprod(const Tensor& x, Axis axis) {
   const int along = core::resolve_axis("cumprod", axis, x.shape());
-  return tape::record(kCumprod, core::scan(ReduceOp::prod, x.array(), along), {&x}, {.inputs = input_bit(0), .result = true}, along);
+  return tape::record(kCumprod, core::scan(ReduceOp::prod, x.array(), along), {&x},
+                      {.inputs = input_bit(0), .result = true}, along);
 }
 
 }  // namespace reel

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "op.hpp"
 #include "apply.hpp"
 #include "merged_axes.hpp"
+#include "op.hpp"
 #include "reductions.hpp"
 
 namespace reel {

@@ -46,11 +46,14 @@ Tensor argsort(const Tensor& x, Axis axis, bool descending) { return best_indice
 
 Tensor searchsorted(const Tensor& sorted, TensorOrNumber values, SearchsortedOptions options) {
   // A number takes the dtype of floats, as it does in a comparison.
-  const DType own = values.tensor() ? values.tensor()->dtype() : is_float(sorted.dtype()) ? sorted.dtype() : values.number().kind();
+  const DType own = values.tensor()            ? values.tensor()->dtype()
+                    : is_float(sorted.dtype()) ? sorted.dtype()
+                                               : values.number().kind();
   const Tensor given = values.tensor() ? *values.tensor() : full({}, values.number(), {own, sorted.device()});
   tape::require_one_device("searchsorted", {&sorted, &given});
   const int last = sorted.ndim() - 1;
-  if (last < 0 || (last > 0 && (given.ndim() != sorted.ndim() || given.shape().without(last) != sorted.shape().without(last)))) {
+  if (last < 0 ||
+      (last > 0 && (given.ndim() != sorted.ndim() || given.shape().without(last) != sorted.shape().without(last)))) {
     fail("searchsorted: expected a vector, or rows with the values' leading axes, got shapes {} and {}", sorted.shape(),
          given.shape());
   }

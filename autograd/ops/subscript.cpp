@@ -185,7 +185,8 @@ Tensor offsets_in_view(const Selection& selection, const Shape& shape) {
   for (const auto& [first_axis, end_axis, entries] : selection.pickers) {
     Tensor table = zeros({1}, indices);
     for (int axis = first_axis; end_axis - first_axis > 1 && axis < end_axis; ++axis) table = then(table, along(axis));
-    picked = picked + (end_axis - first_axis > 1 ? index_select(table, 0, entries) : entries * view.strides()[first_axis]);
+    picked =
+        picked + (end_axis - first_axis > 1 ? index_select(table, 0, entries) : entries * view.strides()[first_axis]);
   }
   const Axes others = selection.other_axes();
   Tensor offsets = zeros({1}, indices);

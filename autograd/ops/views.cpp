@@ -16,12 +16,13 @@ using core::fail;
 using tape::Backward;
 using tape::record_view;
 
-constexpr tape::Op kReshape{"reshape", [](Backward& pass) { pass.give(0, reshape(pass.grad(), pass.input_shape(0))); }, true};
+constexpr tape::Op kReshape{"reshape", [](Backward& pass) { pass.give(0, reshape(pass.grad(), pass.input_shape(0))); },
+                            true};
 constexpr tape::Op kReshapeCopy{"reshape", kReshape.backward};
 constexpr tape::Op kExpand{"expand", [](Backward& pass) { pass.give(0, pass.take_grad()); }, true};
-constexpr tape::Op kPermute{"permute", [](Backward& pass) {
-                              pass.give(0, permute(pass.grad(), core::inverse_order(pass.attributes<Axes>())));
- }, true};
+constexpr tape::Op kPermute{
+    "permute", [](Backward& pass) { pass.give(0, permute(pass.grad(), core::inverse_order(pass.attributes<Axes>()))); },
+    true};
 
 Tensor reshape_checked(const Tensor& x, const Shape& shape) {
   Array result = core::reshaped(x.array(), shape);

@@ -56,7 +56,8 @@ struct NodeExtras {
   bool retains_grad = false;
   std::vector<std::shared_ptr<Hook>> hooks;
   std::shared_ptr<Mark> mark;
-  std::shared_ptr<const void> owned;  ///< Keeps alive an `Op` that was made at run time, or what its attributes point to.
+  std::shared_ptr<const void>
+      owned;  ///< Keeps alive an `Op` that was made at run time, or what its attributes point to.
 };
 
 /// One call of an op, or a leaf: a tensor that no op made, and that collects a gradient. `Packed` gives it three lists:

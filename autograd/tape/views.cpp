@@ -42,17 +42,19 @@ void give_window(Backward& pass, Node& whole, Window window) {
 }
 
 constexpr Op kSlice{
-    "slice", [](Backward& pass) { give_window(pass, *pass.node.edges()[0], pass.attributes<StoredWindows>().window()); }, true};
+    "slice",
+    [](Backward& pass) { give_window(pass, *pass.node.edges()[0], pass.attributes<StoredWindows>().window()); }, true};
 
-// For a slice of a view, such as x[0][t]. A gradient for x[0] would be a whole row for each t. So it goes straight to the
-// base, unless somebody wants that row.
+// For a slice of a view, such as x[0][t]. A gradient for x[0] would be a whole row for each t. So it goes straight to
+// the base, unless somebody wants that row.
 void nested_slice_backward(Backward& pass) {
   const auto& windows = pass.attributes<StoredWindows>();
   Targets* targets = pass.engine.targets;
   Node* node = pass.node.edges()[0].get();
   for (; node != windows.base(); node = node->edges()[0].get()) {
     const bool is_wanted = pass.given || node->extras || (targets && targets->gradient_of(*node));
-    if (is_wanted || node->is_leaf() || !node->op->is_view) return give_window(pass, *pass.node.edges()[0], windows.window(0));
+    if (is_wanted || node->is_leaf() || !node->op->is_view)
+      return give_window(pass, *pass.node.edges()[0], windows.window(0));
   }
   give_window(pass, *node, windows.window(1));
 }
@@ -109,7 +111,8 @@ void State::catch_up() {
   if (State* base = live_base(*this); base && base->node) {
     const Tensor whole = handle_on(*base);
     old = node;
-    continue_with(make_node(kSlice, array, {&whole}, {}, StoredWindows(Window::locate(array, base->array)).attributes()));
+    continue_with(
+        make_node(kSlice, array, {&whole}, {}, StoredWindows(Window::locate(array, base->array)).attributes()));
   }
   history.mark_current();
 }
@@ -129,7 +132,8 @@ Tensor record_view(const Op& op, Array&& result, const Tensor& x, Attributes att
 Tensor slice_view(const Tensor& x, const Window& window, const Window& in_gradient) {
   Array part = window.of(x.array());
   const State* base = needs_grad(x) ? live_base(x.state()) : nullptr;
-  if (!base || !base->array.is_dense()) return record_view(kSlice, std::move(part), x, StoredWindows(in_gradient).attributes());
+  if (!base || !base->array.is_dense())
+    return record_view(kSlice, std::move(part), x, StoredWindows(in_gradient).attributes());
   const StoredWindows nested(in_gradient, Window::locate(part, base->array), base->node.get());
   return record_view(kNestedSlice, std::move(part), x, nested.attributes());
 }

@@ -73,7 +73,8 @@ Status search(const backend::SearchCall& call) {
     backend::with_type(call.dtype, [&]<class T>(T) {
       for (int64_t i = begin; i < end; ++i) {
         const T* row = static_cast<const T*>(call.sorted) + i / call.count * call.length;
-        call.indices[i] = formula::count_before(row, call.length, static_cast<const T*>(call.values)[i], call.after_equals);
+        call.indices[i] =
+            formula::count_before(row, call.length, static_cast<const T*>(call.values)[i], call.after_equals);
       }
     });
   });

@@ -3,7 +3,6 @@
 // repeat.
 
 #include "kernels.hpp"
-#include "kernels.hpp"
 #include "places.hpp"
 
 namespace reel::detail::gpu {

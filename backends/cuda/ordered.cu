@@ -189,7 +189,7 @@ void nonzero(const NonzeroCall& call) {
 }
 
 void search(const SearchCall& call) {
- on_number(call.dtype, [&]<class T>(T) { launch(search_rows<T>, threads_for(call.rows * call.count), call); });
+  on_number(call.dtype, [&]<class T>(T) { launch(search_rows<T>, threads_for(call.rows * call.count), call); });
 }
 
 }  // namespace reel::detail::gpu

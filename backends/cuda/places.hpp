@@ -29,7 +29,7 @@ void on_variant(DType dtype, const Windows& w, int64_t largest, int64_t channels
   const auto narrow = [](const WindowAxis& s) {
     const auto to_int = [](int64_t value) { return static_cast<int>(value); };
     return WindowAxisOf<int>{to_int(s.input),  to_int(s.output),  to_int(s.size),
-                        to_int(s.stride), to_int(s.padding), to_int(s.dilation)};
+                             to_int(s.stride), to_int(s.padding), to_int(s.dilation)};
   };
   on_float(dtype, [&]<class T>(T) {
     if (std::max({largest, w.rows.dilation, w.columns.dilation}) > INT32_MAX / 2) return f(Variant<T, int64_t, 1>{}, w);

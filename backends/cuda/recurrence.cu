@@ -4,7 +4,6 @@
 #include "../formulas/cells.hpp"
 #include "kernels.hpp"
 #include "thread.hpp"
-#include "kernels.hpp"
 
 namespace reel::detail::gpu {
 namespace {

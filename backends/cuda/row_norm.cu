@@ -5,7 +5,6 @@
 #include "../formulas/norms.hpp"
 #include "kernels.hpp"
 #include "lines.hpp"
-#include "kernels.hpp"
 
 namespace reel::detail::gpu {
 namespace {

@@ -2,8 +2,8 @@
 
 // The element formulas of attention.
 
-#include "../random.hpp"
 #include "../calls/attention.hpp"
+#include "../random.hpp"
 #include "losses.hpp"
 
 namespace reel::detail::formula {

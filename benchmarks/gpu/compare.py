@@ -282,7 +282,9 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     bandwidth = copy_bandwidth(device, seconds)
     print(f"PyTorch {torch.__version__} on {device}; a copy moves {bandwidth / 1e3:.0f} GB/s; times in µs")
-    print(f"{'workload':<30} {'reel':>9} {'PyTorch':>10} {'ratio':>7} {'its TF32':>9} {'its graph':>9} {'of a copy':>9}")
+    print(
+        f"{'workload':<30} {'reel':>9} {'PyTorch':>10} {'ratio':>7} {'its TF32':>9} {'its graph':>9} {'of a copy':>9}"
+    )
     failed = 0
     for name in names:
         try:

@@ -78,8 +78,9 @@ Tensor from_xtensor(const xt::xexpression<E>& expression, const TensorOptions& o
 template <class C>
   requires Element<typename C::value_type>
 Tensor from_blob(xt::xcontainer<C>& container) {
-  return detail::core::borrow_buffer(container.data(), dtype_of<typename C::value_type>, detail::core::as_shape(container.shape()),
-                             detail::core::as_shape(container.strides()));
+  return detail::core::borrow_buffer(container.data(), dtype_of<typename C::value_type>,
+                                     detail::core::as_shape(container.shape()),
+                                     detail::core::as_shape(container.strides()));
 }
 
 /// A read-only xtensor view of a CPU tensor that stores T, with any strides. It copies nothing, and keeps the elements

@@ -14,7 +14,8 @@ namespace {
 
 /// The shape of one number per image, which broadcasts against them.
 Shape per_image(const char* op, const Tensor& images) {
-  if (images.ndim() != 3 && images.ndim() != 4) core::fail("{}: expected shape (N, C, H, W) or (C, H, W), got {}", op, images.shape());
+  if (images.ndim() != 3 && images.ndim() != 4)
+    core::fail("{}: expected shape (N, C, H, W) or (C, H, W), got {}", op, images.shape());
   return images.ndim() == 4 ? Shape{images.size(0), 1, 1, 1} : Shape{1, 1, 1};
 }
 
@@ -26,7 +27,8 @@ Tensor random_crop(const Tensor& images, nn::Size2d size, const CropOptions& opt
   const Tensor padded = pad(images, {beside, beside, above, above});
   const int64_t height = padded.size(-2), width = padded.size(-1);
   if (size.height < 1 || size.width < 1 || size.height > height || size.width > width) {
-    core::fail("random_crop: a window of {} by {} does not fit padded images of {} by {}", size.height, size.width, height, width);
+    core::fail("random_crop: a window of {} by {} does not fit padded images of {} by {}", size.height, size.width,
+               height, width);
   }
   const TensorOptions indices{DType::i64, images.device()};
   const Tensor rows = randint(height - size.height + 1, each, indices) + unsqueeze(arange(size.height, indices), 1);

@@ -34,9 +34,10 @@ namespace reel::detail {
 
 /// A class of the user's that reads samples on demand, with `get(i)` or `[i]`.
 template <class Source>
-concept SampleSource = !std::is_convertible_v<Source, Tensor> && !std::is_same_v<std::remove_cvref_t<Source>, Tensors> &&
-                       requires(Source& source) { source.size(); } &&
-                       (requires(Source& source) { source.get(0); } || requires(Source& source) { source[0]; });
+concept SampleSource =
+    !std::is_convertible_v<Source, Tensor> && !std::is_same_v<std::remove_cvref_t<Source>, Tensors> &&
+    requires(Source& source) { source.size(); } &&
+    (requires(Source& source) { source.get(0); } || requires(Source& source) { source[0]; });
 
 template <class Source>
 auto sample_of(Source& source, int64_t i) {
@@ -92,7 +93,8 @@ std::array<Dataset, kParts> random_split(const Dataset& dataset, const Size (&si
 template <detail::SampleSource Source, class Size, std::size_t kParts>
 auto random_split(Source&& source, const Size (&sizes)[kParts]) {
   const auto held = detail::hold(std::forward<Source>(source));
-  const Tensors indices = detail::random_parts(static_cast<int64_t>(held->size()), {sizes, sizes + kParts}, std::is_floating_point_v<Size>);
+  const Tensors indices =
+      detail::random_parts(static_cast<int64_t>(held->size()), {sizes, sizes + kParts}, std::is_floating_point_v<Size>);
   std::array<Subset<std::remove_reference_t<Source>>, kParts> parts;
   for (std::size_t i = 0; i < kParts; ++i) parts[i] = {held, indices[i].to_vector<int64_t>()};
   return parts;

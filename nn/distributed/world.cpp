@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "../../autograd/grad.hpp"
-#include "../../autograd/tape/node.hpp"
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../autograd/ops/indexing.hpp"
+#include "../../autograd/tape/node.hpp"
 #include "../../tensor/fail.hpp"
 
 namespace reel::distributed {

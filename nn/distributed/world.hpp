@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "../data/dataset.hpp"
+#include "../data/batches.hpp"
 #include "../module.hpp"
 
 namespace reel::distributed {

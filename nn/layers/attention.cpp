@@ -15,7 +15,6 @@ namespace reel {
 
 using namespace detail;
 
-
 Tensor tape::attention_mask(const char* op, const Tensor& mask) {
   if (!mask.defined() || mask.dtype() == DType::boolean) return mask;
   // Other libraries add such a mask to the scores, so that 0 keeps a key. Here it would hide exactly those.

@@ -36,7 +36,7 @@ Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOption
 
 namespace reel::detail::tape {
 
-/// Where `mask` keeps, as booleans. Throws if it is evidently meant to be added to the scores.
+/// Where `mask` keeps, as booleans. Throws for floats.
 Tensor attention_mask(const char* op, const Tensor& mask);
 
 }  // namespace reel::detail::tape

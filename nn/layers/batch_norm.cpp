@@ -4,8 +4,8 @@
 
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
-#include "../../autograd/tape/write.hpp"
 #include "../../autograd/ops/op.hpp"
+#include "../../autograd/tape/write.hpp"
 #include "../../tensor/side_effects.hpp"
 #include "composite.hpp"
 #include "standardize.hpp"

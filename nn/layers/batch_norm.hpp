@@ -31,7 +31,7 @@ template <int kSpatialAxes>
 class BatchNorm : public Layer<BatchNorm<kSpatialAxes>> {
  public:
   explicit BatchNorm(int64_t channels, const BatchNormModuleOptions& options = {});
-  virtual Tensor forward(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
 
   const Tensor weight, bias;                                    ///< Absent unless affine.
   const Tensor running_mean, running_var, num_batches_tracked;  ///< Absent unless tracked.

@@ -4,8 +4,8 @@
 // differentiable ops, which gives it higher derivatives.
 
 #include "../../autograd/grad.hpp"
-#include "../../autograd/ops/shape.hpp"
 #include "../../autograd/ops/op.hpp"
+#include "../../autograd/ops/shape.hpp"
 
 namespace reel::detail::tape {
 

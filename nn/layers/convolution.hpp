@@ -63,7 +63,7 @@ struct ConvTranspose2dModuleOptions {
 class Conv1d : public Layer<Conv1d> {
  public:
   Conv1d(int64_t in, int64_t out, int64_t kernel, const ConvModuleOptions<int64_t>& options = {});
-  virtual Tensor forward(const Tensor& x) const { return conv1d(x, weight, bias, options_); }
+  Tensor forward(const Tensor& x) const override { return conv1d(x, weight, bias, options_); }
 
   const Tensor weight;
   const Tensor bias;  ///< May be absent.
@@ -79,7 +79,7 @@ class Conv1d : public Layer<Conv1d> {
 class Conv2d : public Layer<Conv2d> {
  public:
   Conv2d(int64_t in, int64_t out, Size2d kernel, const ConvModuleOptions<Size2d>& options = {});
-  virtual Tensor forward(const Tensor& x) const { return conv2d(x, weight, bias, options_); }
+  Tensor forward(const Tensor& x) const override { return conv2d(x, weight, bias, options_); }
 
   const Tensor weight;
   const Tensor bias;  ///< May be absent.
@@ -95,7 +95,7 @@ class Conv2d : public Layer<Conv2d> {
 class ConvTranspose2d : public Layer<ConvTranspose2d> {
  public:
   ConvTranspose2d(int64_t in, int64_t out, Size2d kernel, const ConvTranspose2dModuleOptions& options = {});
-  virtual Tensor forward(const Tensor& x) const { return conv_transpose2d(x, weight, bias, options_); }
+  Tensor forward(const Tensor& x) const override { return conv_transpose2d(x, weight, bias, options_); }
 
   const Tensor weight;
   const Tensor bias;  ///< May be absent.

@@ -16,7 +16,7 @@ Tensor dropout(const Tensor& x, double p, bool training);
 class Dropout : public Layer<Dropout> {
  public:
   explicit Dropout(double p = 0.5);
-  virtual Tensor forward(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
 
  protected:
   std::string describe() const override;
@@ -32,7 +32,7 @@ Tensor dropout2d(const Tensor& x, double p, bool training);
 class Dropout2d : public Layer<Dropout2d> {
  public:
   explicit Dropout2d(double p = 0.5);
-  virtual Tensor forward(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
 
  protected:
   std::string describe() const override;

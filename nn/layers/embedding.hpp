@@ -27,7 +27,7 @@ class Embedding : public Layer<Embedding> {
   Embedding(int64_t count, int64_t width, const EmbeddingModuleOptions& options = {});
   /// Uses the given table, which another module may share.
   explicit Embedding(const Tensor& table, const EmbeddingOptions& options = {});
-  virtual Tensor forward(const Tensor& indices) const { return embedding(indices, weight, options_); }
+  Tensor forward(const Tensor& indices) const override { return embedding(indices, weight, options_); }
 
   const Tensor weight;
 

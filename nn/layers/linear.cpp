@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "../../autograd/ops/elementwise.hpp"
-#include "../../autograd/ops/products.hpp"
 #include "../../autograd/ops/op.hpp"
+#include "../../autograd/ops/products.hpp"
 #include "../../tensor/matmul.hpp"
 #include "../../tensor/reduce.hpp"
 

@@ -20,7 +20,7 @@ class Linear : public Layer<Linear> {
   Linear(int64_t in, int64_t out, const LinearOptions& options = {});
   /// Uses the given tensors, which another module may share.
   explicit Linear(const Tensor& weight_value, const Tensor& bias_value = {});
-  virtual Tensor forward(const Tensor& x) const { return linear(x, weight, bias); }
+  Tensor forward(const Tensor& x) const override { return linear(x, weight, bias); }
 
   const Tensor weight;
   const Tensor bias;  ///< May be absent.

@@ -6,8 +6,8 @@
 #include "../../autograd/grad.hpp"
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
-#include "../../autograd/ops/shape.hpp"
 #include "../../autograd/ops/op.hpp"
+#include "../../autograd/ops/shape.hpp"
 #include "dropout.hpp"
 
 namespace reel::nn {

@@ -3,9 +3,9 @@
 #include <array>
 #include <optional>
 
-#include "linear.hpp"
 #include "attention.hpp"
 #include "layout.hpp"
+#include "linear.hpp"
 
 namespace reel::nn {
 

@@ -162,7 +162,8 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
   const int64_t channels = x.shape()[1], samples = x.shape()[0], positions = x.shape().product(2, x.ndim());
   const auto per_channel = [&](const Tensor& values) {
     if (values.shape() != Shape{channels}) {
-      fail("group_norm: an input of shape {} needs a weight and a bias of shape ({}), got {}", x.shape(), channels, values.shape());
+      fail("group_norm: an input of shape {} needs a weight and a bias of shape ({}), got {}", x.shape(), channels,
+           values.shape());
     }
     return unsqueeze(values, 1);
   };
@@ -179,7 +180,8 @@ GroupNorm::GroupNorm(int64_t groups, int64_t channels, const GroupNormOptions& o
       groups_(groups),
       channels_(channels),
       eps_(options.eps) {
-  if (groups < 1 || channels % groups != 0) fail("GroupNorm: {} channels do not make {} equal groups", channels, groups);
+  if (groups < 1 || channels % groups != 0)
+    fail("GroupNorm: {} channels do not make {} equal groups", channels, groups);
 }
 
 std::string GroupNorm::describe() const { return core::text("{}, {}", groups_, channels_); }

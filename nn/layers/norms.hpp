@@ -33,8 +33,9 @@ class LayerNorm : public Layer<LayerNorm> {
   explicit LayerNorm(const Shape& shape, const LayerNormOptions& options = {});
   /// For `LayerNorm({4})`, which would otherwise be ambiguous.
   template <Integer Size>
-  explicit LayerNorm(const Size (&size)[1], const LayerNormOptions& options = {}) : LayerNorm(Shape(size[0]), options) {}
-  virtual Tensor forward(const Tensor& x) const { return layer_norm(x, weight, bias, options_); }
+  explicit LayerNorm(const Size (&size)[1], const LayerNormOptions& options = {})
+      : LayerNorm(Shape(size[0]), options) {}
+  Tensor forward(const Tensor& x) const override { return layer_norm(x, weight, bias, options_); }
 
   const Tensor weight;  ///< May be absent, like `bias`.
   const Tensor bias;
@@ -62,7 +63,7 @@ class RMSNorm : public Layer<RMSNorm> {
   /// For `RMSNorm({4})`, which would otherwise be ambiguous.
   template <Integer Size>
   explicit RMSNorm(const Size (&size)[1], const RMSNormOptions& options = {}) : RMSNorm(Shape(size[0]), options) {}
-  virtual Tensor forward(const Tensor& x) const { return rms_norm(x, weight, options_); }
+  Tensor forward(const Tensor& x) const override { return rms_norm(x, weight, options_); }
 
   const Tensor weight;  ///< May be absent.
 
@@ -75,7 +76,8 @@ class RMSNorm : public Layer<RMSNorm> {
 
 /// Normalises each sample of x, of shape (N, C, ...), over each of `groups` runs of channels and all later axes. The
 /// weight and the bias have shape (C), and may be absent.
-Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {}, const Tensor& bias = {}, double eps = 1e-5);
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {}, const Tensor& bias = {},
+                  double eps = 1e-5);
 
 struct GroupNormOptions {
   double eps = 1e-5;
@@ -89,7 +91,7 @@ struct GroupNormOptions {
 class GroupNorm : public Layer<GroupNorm> {
  public:
   GroupNorm(int64_t groups, int64_t channels, const GroupNormOptions& options = {});
-  virtual Tensor forward(const Tensor& x) const { return group_norm(x, groups_, weight, bias, eps_); }
+  Tensor forward(const Tensor& x) const override { return group_norm(x, groups_, weight, bias, eps_); }
 
   const Tensor weight;  ///< May be absent, like `bias`.
   const Tensor bias;

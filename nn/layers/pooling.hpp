@@ -30,7 +30,7 @@ Tensor adaptive_avg_pool2d(const Tensor& x, Size2d output_size);
 class MaxPool2d : public Layer<MaxPool2d> {
  public:
   explicit MaxPool2d(Size2d size, const MaxPool2dOptions& options = {}) : size_(size), options_(options) {}
-  virtual Tensor forward(const Tensor& x) const { return max_pool2d(x, size_, options_); }
+  Tensor forward(const Tensor& x) const override { return max_pool2d(x, size_, options_); }
 
  protected:
   std::string describe() const override;
@@ -44,7 +44,7 @@ class MaxPool2d : public Layer<MaxPool2d> {
 class AvgPool2d : public Layer<AvgPool2d> {
  public:
   explicit AvgPool2d(Size2d size, const AvgPool2dOptions& options = {}) : size_(size), options_(options) {}
-  virtual Tensor forward(const Tensor& x) const { return avg_pool2d(x, size_, options_); }
+  Tensor forward(const Tensor& x) const override { return avg_pool2d(x, size_, options_); }
 
  protected:
   std::string describe() const override;
@@ -58,7 +58,7 @@ class AvgPool2d : public Layer<AvgPool2d> {
 class AdaptiveAvgPool2d : public Layer<AdaptiveAvgPool2d> {
  public:
   explicit AdaptiveAvgPool2d(Size2d output_size) : output_size_(output_size) {}
-  virtual Tensor forward(const Tensor& x) const { return adaptive_avg_pool2d(x, output_size_); }
+  Tensor forward(const Tensor& x) const override { return adaptive_avg_pool2d(x, output_size_); }
 
  protected:
   std::string describe() const override;

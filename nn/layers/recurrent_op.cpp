@@ -8,8 +8,8 @@
 #include "../../tensor/matmul.hpp"
 #include "../../tensor/reduce.hpp"
 #include "../activations.hpp"
-#include "linear.hpp"
 #include "composite.hpp"
+#include "linear.hpp"
 
 namespace reel {
 using nn::sigmoid;  // For the formulas that call it on tensors.

@@ -25,13 +25,18 @@ Tensor tabulated(int64_t count, const Tensor& model, Entry entry) {
 /// Resizes axis 1 or 2 of images that have their channels last.
 Tensor resized(const Tensor& x, int axis, int64_t size, const InterpolateOptions& options) {
   const int64_t old = x.shape()[axis];
-  const double ratio = options.scale_factor ? 1 / *options.scale_factor : static_cast<double>(old) / static_cast<double>(size);
+  const double ratio =
+      options.scale_factor ? 1 / *options.scale_factor : static_cast<double>(old) / static_cast<double>(size);
   const auto rows = [&](auto place) {
-    return index_select(x, axis, tabulated<int64_t>(size, x, [&](int64_t i) { return std::min<int64_t>(place(i), old - 1); }));
+    return index_select(x, axis,
+                        tabulated<int64_t>(size, x, [&](int64_t i) { return std::min<int64_t>(place(i), old - 1); }));
   };
   if (options.mode == Interpolation::nearest) {
     // A whole ratio of sizes is taken exactly, since its rounding could give the pixel before.
-    return rows([&](int64_t i) { return options.scale_factor ? static_cast<int64_t>(static_cast<double>(i) / *options.scale_factor) : i * old / size; });
+    return rows([&](int64_t i) {
+      return options.scale_factor ? static_cast<int64_t>(static_cast<double>(i) / *options.scale_factor)
+                                  : i * old / size;
+    });
   }
   const auto source = [&](int64_t i) {
     if (!options.align_corners) return std::max(0.0, (static_cast<double>(i) + 0.5) * ratio - 0.5);
@@ -48,13 +53,16 @@ Tensor resized(const Tensor& x, int axis, int64_t size, const InterpolateOptions
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   constexpr const char* kOp = "interpolate";
   if (options.mode == Interpolation::bilinear) tape::common_float(kOp, {&x});
-  if (x.ndim() != 4 || x.shape().product(2, 4) == 0) core::fail("{}: expected images of shape (N, C, H, W), got {}", kOp, x.shape());
-  if (options.size.has_value() == options.scale_factor.has_value()) core::fail("{}: give either size or scale_factor", kOp);
+  if (x.ndim() != 4 || x.shape().product(2, 4) == 0)
+    core::fail("{}: expected images of shape (N, C, H, W), got {}", kOp, x.shape());
+  if (options.size.has_value() == options.scale_factor.has_value())
+    core::fail("{}: give either size or scale_factor", kOp);
   const auto scaled_size = [&](int axis) {
     return backend::convert<int64_t>(static_cast<double>(x.shape()[axis]) * options.scale_factor.value_or(0));
   };
   const Size2d size = options.size.value_or(Size2d(scaled_size(2), scaled_size(3)));
-  if (size.height < 1 || size.width < 1) core::fail("{}: the result would have {} by {} pixels", kOp, size.height, size.width);
+  if (size.height < 1 || size.width < 1)
+    core::fail("{}: the result would have {} by {} pixels", kOp, size.height, size.width);
   core::checked_count(kOp, {x.shape()[0], x.shape()[1], size.height, size.width});
   // With the channels last, as convolutions have them, whole runs of memory move. The short runs go first, while the
   // images are still small.

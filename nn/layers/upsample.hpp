@@ -25,7 +25,7 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 class Upsample : public Layer<Upsample> {
  public:
   explicit Upsample(const InterpolateOptions& options) : options_(options) {}
-  virtual Tensor forward(const Tensor& x) const { return interpolate(x, options_); }
+  Tensor forward(const Tensor& x) const override { return interpolate(x, options_); }
 
  private:
   InterpolateOptions options_;

@@ -37,8 +37,10 @@ void Sliding::check(const char* op) const {
 }
 
 backend::Windows Sliding::over(const char* op, const Shape& images) const {
-  const WindowAxis rows = counted({images[2], 0, size.height, stride.height, padding.height, dilation.height}, ceil_mode);
-  const WindowAxis columns = counted({images[3], 0, size.width, stride.width, padding.width, dilation.width}, ceil_mode);
+  const WindowAxis rows =
+      counted({images[2], 0, size.height, stride.height, padding.height, dilation.height}, ceil_mode);
+  const WindowAxis columns =
+      counted({images[3], 0, size.width, stride.width, padding.width, dilation.width}, ceil_mode);
   if (rows.output == 0 || columns.output == 0) {
     fail(
         "{}: the kernel spans {}x{}, but the input is only {}x{} with its padding.\nPad it, or shrink it less in the "

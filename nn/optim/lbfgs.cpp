@@ -75,7 +75,10 @@ LBFGS::LBFGS(const Tensors& parameters, const LBFGSOptions& options) : options_(
   std::unordered_set<const tape::State*> seen;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (!parameters[i].is_leaf() || !parameters[i].state().own_node()) {
-      fail("LBFGS: parameter {} is not a leaf that requires a gradient. Call set_requires_grad(true) after the last op that makes it.", i);
+      fail(
+          "LBFGS: parameter {} is not a leaf that requires a gradient. Call set_requires_grad(true) after the last op "
+          "that makes it.",
+          i);
     }
     if (seen.insert(&parameters[i].state()).second) parameters_.push_back(parameters[i]);
   }
@@ -95,7 +98,8 @@ Tensor LBFGS::direction(const Tensor& gradient) const {
     d -= shares[i] * history_[i].y;
   }
   d *= history_.back().curvature / dot(history_.back().y, history_.back().y).item();
-  for (std::size_t i = 0; const auto& [s, y, curvature] : history_) d += (shares[i++] - dot(y, d).item() / curvature) * s;
+  for (std::size_t i = 0; const auto& [s, y, curvature] : history_)
+    d += (shares[i++] - dot(y, d).item() / curvature) * s;
   return d;
 }
 
@@ -111,13 +115,15 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
     if (std::ranges::none_of(parameters_, has_gradient)) loss.backward();
     if (std::ranges::none_of(parameters_, has_gradient)) fail("LBFGS: the closure's loss depends on no parameter");
     Tensors gradients;
-    for (const Tensor& parameter : parameters_) gradients.push_back(has_gradient(parameter) ? parameter.grad() : zeros_like(parameter));
+    for (const Tensor& parameter : parameters_)
+      gradients.push_back(has_gradient(parameter) ? parameter.grad() : zeros_like(parameter));
     if (calls++ == 0) first_loss = loss.detach();
     return Trial{0, loss.item(), 0, nn::parameters_to_vector(gradients).to(DType::f64)};
   };
 
   Trial now = measure();
-  if (!std::isfinite(now.loss) || !std::isfinite(largest(now.gradient))) fail("LBFGS: the loss, {}, or its gradient is not finite where the step starts", now.loss);
+  if (!std::isfinite(now.loss) || !std::isfinite(largest(now.gradient)))
+    fail("LBFGS: the loss, {}, or its gradient is not finite where the step starts", now.loss);
   const int64_t most_calls = options_.max_eval.value_or(options_.max_iter + options_.max_iter / 4);
   for (int64_t i = 0; i < options_.max_iter && largest(now.gradient) > options_.tolerance_grad; ++i) {
     const Tensor origin = nn::parameters_to_vector(parameters_).to(DType::f64), d = direction(now.gradient);
@@ -143,7 +149,8 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
       continue;
     }
     Change change{now.length * d, now.gradient - start.gradient, now.length * (now.slope - start.slope)};
-    const bool has_settled = largest(change.s) <= options_.tolerance_change || start.loss - now.loss < options_.tolerance_change;
+    const bool has_settled =
+        largest(change.s) <= options_.tolerance_change || start.loss - now.loss < options_.tolerance_change;
     if (change.curvature > 0) history_.push_back(std::move(change));
     if (std::ssize(history_) > options_.history_size) history_.pop_front();
     if (has_settled || calls >= most_calls) break;

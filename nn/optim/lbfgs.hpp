@@ -22,16 +22,16 @@ struct LBFGSOptions {
   int64_t history_size = 100;
 };
 
-/// Limited-memory BFGS with a strong Wolfe line search (Nocedal and Wright, 2006, algorithms 7.4, 3.5 and 3.6). It suits
-/// a smooth loss that is the same on every call, such as that of a whole data set.
+/// Limited-memory BFGS with a strong Wolfe line search (Nocedal and Wright, 2006, algorithms 7.4, 3.5 and 3.6). It
+/// suits a smooth loss that is the same on every call, such as that of a whole data set.
 class LBFGS {
  public:
   explicit LBFGS(const Tensors& parameters, const LBFGSOptions& options = {});
 
   /// Drops the gradients.
   void zero_grad();
-  /// Runs up to `max_iter` iterations, and returns the loss from before them. `closure` computes the loss and returns it;
-  /// it may call `backward` itself. If it throws, the parameters stay at the last point that was accepted.
+  /// Runs up to `max_iter` iterations, and returns the loss from before them. `closure` computes the loss and returns
+  /// it; it may call `backward` itself. If it throws, the parameters stay at the last point that was accepted.
   Tensor step(const std::function<Tensor()>& closure);
 
  private:

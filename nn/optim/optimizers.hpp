@@ -34,7 +34,7 @@ class Optimizer {
   /// Drops the gradients. Without it, the next backward pass adds to them.
   void zero_grad();
   /// Updates each parameter that has a gradient. It throws if a backward pass has also reached a layer that nothing
-  /// trains, such as one that was never passed to `add`.
+  /// trains, such as one that was never passed to `add`; and if it is the first step and there is no gradient at all.
   void step();
 
   /// The parameters given at construction are group 0.

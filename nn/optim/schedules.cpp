@@ -139,13 +139,17 @@ LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor)
 
 void Schedule::step_to(const std::function<double(double)>& change) {
   std::vector<double> rates;
-  for (std::size_t group = 0; group < optimizer_->group_count(); ++group) rates.push_back(change(optimizer_->lr(group)));
+  for (std::size_t group = 0; group < optimizer_->group_count(); ++group)
+    rates.push_back(change(optimizer_->lr(group)));
   move_to(steps_ + 1, std::move(rates));
 }
 
 ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options)
-    : Schedule("ReduceLROnPlateau", optimizer, [](double base, int64_t) { return base; }), options_(options), best_(HUGE_VAL) {
-  if (!(options.factor >= 0 && options.factor < 1)) fail("ReduceLROnPlateau: factor must be from 0 to below 1, got {}", options.factor);
+    : Schedule("ReduceLROnPlateau", optimizer, [](double base, int64_t) { return base; }),
+      options_(options),
+      best_(HUGE_VAL) {
+  if (!(options.factor >= 0 && options.factor < 1))
+    fail("ReduceLROnPlateau: factor must be from 0 to below 1, got {}", options.factor);
   require_rate("ReduceLROnPlateau", "threshold", options.threshold);
   require_rate("ReduceLROnPlateau", "min_lr", options.min_lr);
 }
@@ -158,7 +162,8 @@ void ReduceLROnPlateau::step(double metric) {
   cooling_ = std::max<int64_t>(cooling_ - 1, 0);
   const bool drops = bad_steps_ > options_.patience;
   if (drops) bad_steps_ = 0, cooling_ = options_.cooldown;
-  step_to([&](double rate) { return drops ? std::min(rate, std::max(rate * options_.factor, options_.min_lr)) : rate; });
+  step_to(
+      [&](double rate) { return drops ? std::min(rate, std::max(rate * options_.factor, options_.min_lr)) : rate; });
 }
 
 StateDict ReduceLROnPlateau::state_dict() const {

@@ -195,8 +195,8 @@ TEST_CASE("a checkpoint of each version still resumes") {
   SUBCASE("format 1") { version = "1"; }
   SUBCASE("format 2") { version = "2"; }
   Run run;
-  const auto values = load_checkpoint("tests/files/checkpoint-v" + version + ".safetensors", run.net,
-                                      run.optimizer, run.schedule);
+  const auto values =
+      load_checkpoint("tests/files/checkpoint-v" + version + ".safetensors", run.net, run.optimizer, run.schedule);
   CHECK(values == CheckpointValues{{"epoch", 2}});
   CHECK(run.schedule.steps() == 6);
   CHECK(random_state() == RandomState{7, 12});

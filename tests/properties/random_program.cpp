@@ -12,9 +12,19 @@ Tensor ends(const Tensor& x) { return tensor({-1, 0, -1}).to(x.device()); }
 
 // Each keeps values near 1, so that rounding errors stay small through a whole program.
 constexpr Action kWrites[] = {
-    ACTION(x += y),          ACTION(x -= 0.5),     ACTION(x *= y),     ACTION(x /= 2 + square(y)),
-    ACTION(nn::sigmoid_(x)), ACTION(nn::relu_(x)), ACTION(x.copy_(y)), ACTION(x[0].fill_(0.3)),
- ACTION(x[-1] = y), ACTION(x(ellipsis(), range({}, {}, 2)) *= tanh(y)), ACTION(x(x < -0.321) = 0.25), ACTION(x(ends(x)) = sin(y)), ACTION(x(range({}, {}, -1), ellipsis()) += y / 2),
+    ACTION(x += y),
+    ACTION(x -= 0.5),
+    ACTION(x *= y),
+    ACTION(x /= 2 + square(y)),
+    ACTION(nn::sigmoid_(x)),
+    ACTION(nn::relu_(x)),
+    ACTION(x.copy_(y)),
+    ACTION(x[0].fill_(0.3)),
+    ACTION(x[-1] = y),
+    ACTION(x(ellipsis(), range({}, {}, 2)) *= tanh(y)),
+    ACTION(x(x < -0.321) = 0.25),
+    ACTION(x(ends(x)) = sin(y)),
+    ACTION(x(range({}, {}, -1), ellipsis()) += y / 2),
 };
 constexpr Action kOps[] = {
     ACTION(x + y),

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "fixture.hpp"
 #include "../support/checks.hpp"
+#include "fixture.hpp"
 
 namespace test {
 namespace {

@@ -42,4 +42,6 @@ with recording(__file__) as record:
         "plane": torch.rand(4, 5) < 0.4,
     }
     for number in range(len(subscripts(**indices))):
-        record.function("subscript", read_and_written, x=torch.randn(3, 4, 5), values=torch.randn(7), number=number, **indices)
+        record.function(
+            "subscript", read_and_written, x=torch.randn(3, 4, 5), values=torch.randn(7), number=number, **indices
+        )

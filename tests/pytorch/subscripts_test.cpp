@@ -32,7 +32,8 @@ TEST_CASE("index tensors and masks read and write what NumPy's do, in any layout
     for_each_case("subscripts", "subscript", [&](const Case& c) {
       const Tensor y = transposed ? c["x"].transpose(0, 2).clone().transpose(0, 2) : c["x"].clone();
       const Tensor picked = subscript(c, y).clone();
-      subscript(c, y) = c["values"].expand({picked.numel(), -1}).flatten()(range(0, picked.numel())).reshape(picked.shape());
+      subscript(c, y) =
+          c["values"].expand({picked.numel(), -1}).flatten()(range(0, picked.numel())).reshape(picked.shape());
       c.expect({picked, y});
     });
   }

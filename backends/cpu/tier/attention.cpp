@@ -2,9 +2,9 @@
 // what a query has summed whenever a later tile holds a higher score. The backward pass computes each tile again.
 
 #include "../../formulas/attention.hpp"
+#include "kernels.hpp"
 #include "product.hpp"
 #include "simd.hpp"
-#include "kernels.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
 namespace {

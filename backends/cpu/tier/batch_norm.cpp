@@ -1,8 +1,8 @@
 // Batch normalisation, in any dense layout: one pass for two sums per channel, and one for an affine map.
 
 #include "../../formulas/norms.hpp"
-#include "simd.hpp"
 #include "arena.hpp"
+#include "simd.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
 namespace {

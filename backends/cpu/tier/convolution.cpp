@@ -1,7 +1,7 @@
 // The three passes of a convolution, as products over staged boxes: see stage.hpp.
 
-#include "depthwise.hpp"
 #include "col2im.hpp"
+#include "depthwise.hpp"
 #include "stage.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {

@@ -194,13 +194,13 @@ Status scatter(const IndexCall& call) {
   with_type(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
       const auto run = [&](auto visit) {
-      parallel_for(pieces, parts_for(work_of(call), pieces), [&](int64_t begin, int64_t end, int /*part*/) {
-        if (outer > 1) {
-          visit_pairs<T>(call, begin * call.count, end * call.count, 0, inner, visit);
-        } else {
-          visit_pairs<T>(call, 0, call.count, begin * kColumns, smaller(end * kColumns, inner), visit);
-        }
-      });
+        parallel_for(pieces, parts_for(work_of(call), pieces), [&](int64_t begin, int64_t end, int /*part*/) {
+          if (outer > 1) {
+            visit_pairs<T>(call, begin * call.count, end * call.count, 0, inner, visit);
+          } else {
+            visit_pairs<T>(call, 0, call.count, begin * kColumns, smaller(end * kColumns, inner), visit);
+          }
+        });
       };
       if (call.overwrites) return run([](T& table, const T& picked) { table = picked; });
       run([](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; });

@@ -2,8 +2,8 @@
 // across the vectors.
 
 #include "../../formulas/windows.hpp"
-#include "simd.hpp"
 #include "arena.hpp"
+#include "simd.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
 namespace {

@@ -1,9 +1,9 @@
 // The time loop of an LSTM or a GRU. Its weight is packed once for all the steps.
 
 #include "../../formulas/cells.hpp"
+#include "kernels.hpp"
 #include "product.hpp"
 #include "simd.hpp"
-#include "kernels.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
 namespace {

@@ -1,8 +1,8 @@
 // layer_norm and rms_norm.
 
 #include "../../formulas/norms.hpp"
-#include "lines.hpp"
 #include "kernels.hpp"
+#include "lines.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
 namespace {

@@ -2,8 +2,8 @@
 
 // What each pass of a convolution comes down to, and the sums that finish a weight's gradient.
 
-#include "tile.hpp"
 #include "arena.hpp"
+#include "tile.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
 

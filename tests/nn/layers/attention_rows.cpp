@@ -86,7 +86,9 @@ std::vector<Row> attention_rows() {
   };
 }
 
-const bool added_attention = add_rows(attention_rows()) && add_rows({
+const bool added_attention =
+    add_rows(attention_rows()) &&
+    add_rows({
         {"embedding", [](int64_t n) { return Inputs{{{5, n}}, indices({2, 4}, 5)}; },
          [](In x) { return nn::embedding(x[1], x[0]); },
          [](In x) { return matmul(one_hot(x[1], 5).to(DType::f64), x[0]); }},
@@ -94,7 +96,6 @@ const bool added_attention = add_rows(attention_rows()) && add_rows({
          [](In x) { return dropped_alike([&] { return nn::dropout(x[0], 0.25, true); }); },
          [](In x) { return dropped_alike([&] { return x[0] * (rand(x[0].shape()) >= 0.25) / 0.75; }); }},
     });
-
 
 }  // namespace
 }  // namespace test

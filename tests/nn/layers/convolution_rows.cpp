@@ -1,5 +1,5 @@
-// The op table's rows for convolution and pooling, and sweeps over their geometry. The references are made of slices, products and
-// reductions.
+// The op table's rows for convolution and pooling, and sweeps over their geometry. The references are made of slices,
+// products and reductions.
 
 #include <random>
 
@@ -38,7 +38,6 @@ Tensor plain_conv2d(const Tensor& x, const Tensor& weight, const nn::Conv2dOptio
                                 windows.reshape({x.size(0), options.groups, depth, height * width}));
   return product.reshape({x.size(0), weight.size(0), height, width});
 }
-
 
 /// Images of `shape`, from a convolution that gives `x`.
 Tensor plain_transposed(const Tensor& x, const Tensor& weight, const Shape& shape, const nn::Conv2dOptions& options) {

@@ -10,7 +10,9 @@ namespace test {
 using nn::Layout;
 using nn::scaled_dot_product_attention;
 
-inline Tensor noise(const Shape& shape, bool requires_grad = false) { return randn(shape, here(DType::f64, requires_grad)); }
+inline Tensor noise(const Shape& shape, bool requires_grad = false) {
+  return randn(shape, here(DType::f64, requires_grad));
+}
 
 template <class M>
 M placed(M module) {

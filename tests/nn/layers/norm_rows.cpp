@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "helpers.hpp"
 #include "../../support/op_table.hpp"
+#include "helpers.hpp"
 
 namespace test {
 namespace {
@@ -33,41 +33,41 @@ Row norm_row(const std::string& name, const std::function<Shape(int64_t)>& shape
   return {"batch_norm, " + name, inputs, call, reference, Row().sizes, large};
 }
 
-const bool added_norms =     add_rows({
-        {"layer_norm",
-         [](int64_t n) { return Inputs{{{19, n}}, {{n}}, {{n}}}; },
-         [](In x) { return nn::layer_norm(x[0], x[1], x[2], {.eps = 0.01}); },
-         [](In x) { return standardised(x[0], -1, true, 0.01) * x[1] + x[2]; },
-         {0, 1, 3, 16, 17, 48, 67, 300},
-         5000},
-        {"layer_norm, many rows",
-         [](int64_t n) { return Inputs{{{n, 2, 3}}, {{2, 3}}}; },
-         [](In x) { return nn::layer_norm(x[0], {}, x[1]); },
-         [](In x) { return standardised(x[0], {1, 2}, true, 1e-5) + x[1]; },
-         {0, 1, 3, 17},
-         9000},
-        {"layer_norm, residual", [](int64_t n) { return Inputs{{{5, n}}}; },
-         [](In x) {
-           const Tensor normal = nn::layer_norm(x[0], {}, {}, {.eps = 0.1});
-           return x[0] * normal;
-         },
-         [](In x) { return x[0] * standardised(x[0], -1, true, 0.1); }},
-        {"rms_norm",
-         [](int64_t n) { return Inputs{{{2, 3, n}}, {{n}}}; },
-         [](In x) { return nn::rms_norm(x[0], x[1], {.eps = 0.01}); },
-         [](In x) { return standardised(x[0], -1, false, 0.01) * x[1]; },
-         {0, 1, 3, 16, 17, 67},
-         20000},
-        {"rms_norm, wide rows",
-         [](int64_t n) { return Inputs{{{3, n}}, {{n}}}; },
-         [](In x) { return nn::rms_norm(x[0], x[1], {.eps = 0.01}); },
-         [](In x) { return standardised(x[0], -1, false, 0.01) * x[1]; },
-         {2051, 2052}},
-        {"rms_norm of a constant",
-         [](int64_t n) { return Inputs{constants({3, n}), {{n}}}; },
-         [](In x) { return nn::rms_norm(x[0], x[1], {.eps = 0}); },
-         [](In x) { return standardised(x[0], -1, false, 0) * x[1]; },
-         {1, 3, 67}},
+const bool added_norms = add_rows({
+    {"layer_norm",
+     [](int64_t n) { return Inputs{{{19, n}}, {{n}}, {{n}}}; },
+     [](In x) { return nn::layer_norm(x[0], x[1], x[2], {.eps = 0.01}); },
+     [](In x) { return standardised(x[0], -1, true, 0.01) * x[1] + x[2]; },
+     {0, 1, 3, 16, 17, 48, 67, 300},
+     5000},
+    {"layer_norm, many rows",
+     [](int64_t n) { return Inputs{{{n, 2, 3}}, {{2, 3}}}; },
+     [](In x) { return nn::layer_norm(x[0], {}, x[1]); },
+     [](In x) { return standardised(x[0], {1, 2}, true, 1e-5) + x[1]; },
+     {0, 1, 3, 17},
+     9000},
+    {"layer_norm, residual", [](int64_t n) { return Inputs{{{5, n}}}; },
+     [](In x) {
+       const Tensor normal = nn::layer_norm(x[0], {}, {}, {.eps = 0.1});
+       return x[0] * normal;
+     },
+     [](In x) { return x[0] * standardised(x[0], -1, true, 0.1); }},
+    {"rms_norm",
+     [](int64_t n) { return Inputs{{{2, 3, n}}, {{n}}}; },
+     [](In x) { return nn::rms_norm(x[0], x[1], {.eps = 0.01}); },
+     [](In x) { return standardised(x[0], -1, false, 0.01) * x[1]; },
+     {0, 1, 3, 16, 17, 67},
+     20000},
+    {"rms_norm, wide rows",
+     [](int64_t n) { return Inputs{{{3, n}}, {{n}}}; },
+     [](In x) { return nn::rms_norm(x[0], x[1], {.eps = 0.01}); },
+     [](In x) { return standardised(x[0], -1, false, 0.01) * x[1]; },
+     {2051, 2052}},
+    {"rms_norm of a constant",
+     [](int64_t n) { return Inputs{constants({3, n}), {{n}}}; },
+     [](In x) { return nn::rms_norm(x[0], x[1], {.eps = 0}); },
+     [](In x) { return standardised(x[0], -1, false, 0) * x[1]; },
+     {1, 3, 67}},
     norm_row(
         "channels", [](int64_t n) { return Shape{35, n}; }, true, 5000),
     norm_row(

@@ -32,6 +32,7 @@ PARTS = (
     "tests/fuzz",
     "tests",
 )
+ONLY_INCLUDED = ("pch", "tests/backends/cuda/emulation/include")
 ENTRIES = ("main", "LLVMFuzzerTestOneInput")
 # What a file may need that the build has not found.
 OPTIONAL_HEADERS = re.compile(r"#include <(torch/|ATen/|mpi\.h)")
@@ -93,7 +94,7 @@ def find_units(files: list[Path], commands: dict[Path, Flags]) -> list[Unit]:
     for file in files:
         if file in commands:
             flags = commands[file]
-        elif file in included or file.is_relative_to(Path("tests/backends/cuda/emulation/include").resolve()):
+        elif file in included or any(file.is_relative_to(Path(folder).resolve()) for folder in ONLY_INCLUDED):
             continue
         elif needs_optional_header(file):
             print(f"clang-tidy skips {file}, which this build does not compile")

@@ -74,11 +74,13 @@ int64_t system_allocations();
 template <class T>
 struct Allocator {
   using value_type = T;
+  // NOLINTBEGIN(bugprone-sizeof-expression): T may well be a pointer.
   Allocator() = default;
   template <class U>
   Allocator(Allocator<U> /*other*/) {}
   T* allocate(std::size_t count) { return static_cast<T*>(pool::allocate(count * sizeof(T))); }
-  void deallocate(T* block, std::size_t count) { release(block, count * sizeof(T)); }
+  void deallocate(T* block, std::size_t count) { release(static_cast<void*>(block), count * sizeof(T)); }
+  // NOLINTEND(bugprone-sizeof-expression)
   bool operator==(const Allocator&) const = default;
 };
 

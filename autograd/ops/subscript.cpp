@@ -157,7 +157,7 @@ Selection parse(const Tensor& x, std::span<const Index> subscript) {
 }
 
 Tensor read(const Selection& selection) {
-  const Tensor view = selection.reversed.empty() ? selection.view : flip(selection.view, selection.reversed);
+  Tensor view = selection.reversed.empty() ? selection.view : flip(selection.view, selection.reversed);
   if (selection.pickers.empty()) return view;
   // The picked axes are brought together and merged, so that one index serves for all.
   Axes order = selection.other_axes();

@@ -82,7 +82,7 @@ struct Patch {
   static REEL_DEVICE Patch zeros() {
     Patch patch;
     REEL_EACH (i)
-      REEL_EACH (j) patch.at[i][j] = 0;
+      for (auto& entry : patch.at[i]) entry = 0;
     return patch;
   }
 
@@ -176,7 +176,7 @@ struct Query {
         query < call.queries ? (call.causal ? smaller(call.keys, call.query_offset + query + 1) : call.keys) - key : 0;
     mask = call.mask.data && seen > 0 ? head_row<bool>(call, call.mask, head.number, query) + key : nullptr;
     bias = call.bias.data && seen > 0 ? head_row<T>(call, call.bias, head.number, query) + key : nullptr;
-    REEL_EACH (j) factors[j] = 1;
+    for (auto& factor : factors) factor = 1;
     if (call.dropout == 0 || seen <= 0) return;
     const RandomBlock block = dropout_block(call, head.number, query, key / 4);
     REEL_EACH (j)

@@ -8,8 +8,8 @@
 #define REEL_DEVICE __device__ __forceinline__
 #define REEL_KERNEL __global__ __launch_bounds__(::reel::detail::gpu::kBlock)
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the index of a loop that is unrolled, so that arrays stay in
-// registers.
+// A loop that is unrolled, so that the arrays that it indexes stay in registers.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the index.
 #define REEL_EACH_OF(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
 namespace reel::detail::gpu {

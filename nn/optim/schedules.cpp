@@ -138,9 +138,8 @@ LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor)
       }) {}
 
 void Schedule::step_to(const std::function<double(double)>& change) {
-  std::vector<double> rates;
-  for (std::size_t group = 0; group < optimizer_->group_count(); ++group)
-    rates.push_back(change(optimizer_->lr(group)));
+  std::vector<double> rates(optimizer_->group_count());
+  for (std::size_t group = 0; group < rates.size(); ++group) rates[group] = change(optimizer_->lr(group));
   move_to(steps_ + 1, std::move(rates));
 }
 

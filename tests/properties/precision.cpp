@@ -116,7 +116,7 @@ template <class Optimizer, class Options>
 void check_scale_invariance(const Options& options, const Range& range) {
   const auto trained = [&](DType dtype, double unit) {
     manual_seed(3);
-    const Tensor p = ones({50}, here(dtype, true));
+    Tensor p = ones({50}, here(dtype, true));
     Optimizer optimizer({p}, options);
     p.sum().backward();
     for (int step = 0; step < 5; ++step) p.grad().copy_(whole_values({50}) * unit), optimizer.step();

@@ -145,30 +145,31 @@ struct FloatReduction {
     for (int64_t r = 1; r < together; ++r) out[0] = Fold::combine(out[0], V::load(totals + r * count, count));
   }
 
-  static REEL_INLINE V finish(V total, const ReduceCall& call) {
-    if (call.divisor != 1) total = total / call.divisor;
-    return call.op == ReduceOp::norm ? sqrt(total) : total;
-  }
-
-  static void run(const ReduceCall& call) {
+  /// Sets `doubtful`, if given, when a result may not be finite or is below `least`.
+  static void run(const ReduceCall& call, double least = 0, bool* doubtful = nullptr) {
     const int64_t length = call.lines.length, inner = call.lines.inner;
     T* out = static_cast<T*>(call.out);
+    const auto finish = [&](V total) REEL_LAMBDA {
+      if (call.divisor != 1) total = total / call.divisor;
+      if (call.op == ReduceOp::norm) total = sqrt(total);
+      if (doubtful && any(isnan(total * 0) | (abs(total) < least))) __atomic_store_n(doubtful, true, __ATOMIC_RELAXED);
+      return total;
+    };
     if (call.lines.outer * inner == 1) {
       const A total = only_line<A>(
           static_cast<const T*>(call.x), length, [](const T* x, int64_t count) { return row(x, count); },
           [](A a, A b) { return Fold::combine(V(a), V(b)).first(); });
-      *out = static_cast<T>(finish(total, call).first());
+      *out = static_cast<T>(finish(total).first());
       return;
     }
     for_lines<T>(
-        call,
-        [&](const T* x, int64_t position) { out[position] = static_cast<T>(finish(row(x, length), call).first()); },
+        call, [&](const T* x, int64_t position) { out[position] = static_cast<T>(finish(row(x, length)).first()); },
         [&](const T* x, int64_t stride, int64_t position, int64_t count) {
           V* totals = workspace<V>() + kTransposedBytes / sizeof(V);
           const bool narrow = count == stride && count <= kWidth / 2 && length >= ceil_div(8 * kWidth, count);
           narrow ? narrow_columns(x, length, count, totals) : columns(x, length, stride, count, totals);
           for_vectors<A>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
-            const V result = finish(totals[i / kWidth], call);
+            const V result = finish(totals[i / kWidth]);
             if constexpr (std::is_same_v<A, T>) {
               result.store(out + position + i, lanes);
             } else {
@@ -300,7 +301,9 @@ Safe safe_total(const T* x, int64_t length, int64_t stride) {
 template <class Fold, class Safe, class T>
 void reduce_safely(const ReduceCall& call, double least) {
   using V = Vec<T>;
-  FloatReduction<Fold, T>::run(call);
+  bool has_doubts = false;
+  FloatReduction<Fold, T>::run(call, least, &has_doubts);
+  if (!has_doubts) return;
   const int64_t length = call.lines.length, inner = call.lines.inner, positions = call.lines.outer * inner;
   T* out = static_cast<T*>(call.out);
   const auto is_doubtful = [&](V result) REEL_LAMBDA { return any(isnan(result * 0) | (abs(result) < least)); };

@@ -68,12 +68,16 @@ struct LayerMark : tape::Mark, std::enable_shared_from_this<LayerMark> {
     if (std::ranges::all_of(reached, &LayerMark::is_held, layer)) return;
     std::map<std::shared_ptr<StrayWatch>, Models> models_of;
     for (const Mark* mark : reached) {
-      for (const auto& optimizer : layer(mark).optimizers) {
-        for (const Owner& owner : layer(mark).owners) {
-          const auto watch = optimizer.lock();
-          const auto module = owner.module.lock();
-          if (watch && module) models_of[watch].insert(&module->root());
-        }
+      for (const Owner& owner : layer(mark).owners) {
+        const auto module = owner.module.lock();
+        const auto involve = [&](const StrayWatches& optimizers) {
+          for (const auto& optimizer : optimizers) {
+            if (const auto watch = optimizer.lock()) models_of[watch].insert(&module->root());
+          }
+        };
+        if (module) involve(layer(mark).optimizers);
+        // It may have replaced all that those optimizers hold.
+        for (const Lineage* link = module.get(); link; link = link->parent.get()) involve(link->optimizers_before_it);
       }
     }
     for (const auto& [watch, models] : models_of) {

@@ -15,12 +15,12 @@ namespace {
 std::mutex state_mutex;
 [[maybe_unused]] const bool state_mutex_is_safe = core::hold_across_fork<state_mutex>();
 RandomState shared_state;
-thread_local RandomState* local_state = nullptr;
+thread_local LocalRandom* innermost = nullptr;
 thread_local core::Replay* replay = nullptr;
 
 template <class F>
 RandomState with_state(F f) {
-  if (local_state) return f(*local_state);
+  if (RandomState* local = core::local_random_state()) return f(*local);
   const std::lock_guard lock(state_mutex);
   return f(shared_state);
 }
@@ -40,30 +40,35 @@ void set_random_state(RandomState new_state) {
 
 // Its numbers depend on its seed alone, so they need no replay.
 LocalRandom::LocalRandom(uint64_t seed)
-    : state_{seed, 0}, outer_(std::exchange(local_state, &state_)), outer_replay_(std::exchange(replay, nullptr)) {}
+    : state_{seed, 0}, outer_(std::exchange(innermost, this)), outer_replay_(std::exchange(replay, nullptr)) {}
 
 LocalRandom::~LocalRandom() {
-  local_state = outer_;
-  replay = outer_replay_;
+  // A guard in a smart pointer may end before one that began after it.
+  LocalRandom* inner = nullptr;
+  for (LocalRandom* guard = innermost; guard && guard != this; guard = guard->outer_) inner = guard;
+  (inner ? inner->outer_ : innermost) = outer_;
+  (inner ? inner->outer_replay_ : replay) = outer_replay_;
 }
 
 namespace detail::core {
+
+RandomState* local_random_state() { return innermost ? &innermost->state_ : nullptr; }
 
 Replay::Replay(std::vector<RandomState>& log, std::optional<uint64_t> seed)
     : log_(log), seed_(seed), outer_(std::exchange(replay, this)) {}
 
 Replay::~Replay() { replay = outer_; }
 
-RandomState Replay::draw(Replay* innermost) {
-  if (!innermost) return with_state([](RandomState& state) { return RandomState{state.seed, state.stream++}; });
-  auto& log = innermost->log_;
-  if (innermost->next_ == log.size()) {
+RandomState Replay::draw(Replay* current) {
+  if (!current) return with_state([](RandomState& state) { return RandomState{state.seed, state.stream++}; });
+  auto& log = current->log_;
+  if (current->next_ == log.size()) {
     // Far from the first streams of the seed, which may have made the computation's inputs.
     constexpr uint64_t kOwnStreams = uint64_t{1} << 62;
-    const auto& seed = innermost->seed_;
-    log.push_back(seed ? RandomState{*seed, kOwnStreams + log.size()} : draw(innermost->outer_));
+    const auto& seed = current->seed_;
+    log.push_back(seed ? RandomState{*seed, kOwnStreams + log.size()} : draw(current->outer_));
   }
-  return log[innermost->next_++];
+  return log[current->next_++];
 }
 
 RandomState draw_stream() { return Replay::draw(replay); }

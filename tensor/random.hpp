@@ -8,8 +8,12 @@
 
 namespace reel {
 
+struct RandomState;
+
 namespace detail::core {
 class Replay;
+/// That of this thread's innermost LocalRandom, or null.
+RandomState* local_random_state();
 }  // namespace detail::core
 
 /// All that random numbers depend on. Each call that draws takes the next stream, whatever its size or device.
@@ -36,8 +40,10 @@ class LocalRandom {
   ~LocalRandom();
 
  private:
+  friend RandomState* detail::core::local_random_state();
+
   RandomState state_;
-  RandomState* outer_;
+  LocalRandom* outer_;
   detail::core::Replay* outer_replay_;
 };
 
@@ -58,7 +64,7 @@ class Replay {
 
  private:
   friend RandomState draw_stream();
-  static RandomState draw(Replay* innermost);
+  static RandomState draw(Replay* current);
 
   std::vector<RandomState>& log_;
   std::optional<uint64_t> seed_;

@@ -72,15 +72,16 @@ class Call {
 
   /// Saves what the formula's derivatives read. `tensors` are the operands, or copies of them.
   core::Ref<Node> node_for(const Array& result, Inputs tensors) const {
+    // The bits below formula::kResult name inputs. Plain numbers that the backward reads go in the attributes.
     Keep keep{.inputs = reads_ & (formula::kResult - 1), .result = saves_result()};
-    for (int i = 0; i < arity_; ++i) keep.constants |= input_bit(i, op_.traits.reads[i] == 0);
+    for (int i = 0; i < arity_; ++i) keep.no_derivative |= input_bit(i, op_.traits.reads[i] == 0);
     if ((reads_ & numbers_) == 0) return make_node(op_, result, tensors, keep, dtype_);
     Constants constants{dtype_, {}};
     for (int i = 0; i < arity_; ++i) {
       if (!tensors_[i]) constants.numbers[i] = inputs_[i].number;
     }
     core::Ref<Node> node = make_node(op_, result, tensors, keep, constants);
-    node->releases_saved = true;  // So that x * 2 acts as x * tensor(2) does.
+    node->releases_saved = true;  // A second pass through x * 2 throws, as one through x * tensor(2) does.
     return node;
   }
   bool saves(int operand) const { return (reads_ >> operand & 1) != 0; }
@@ -199,12 +200,14 @@ void give_fused_derivative(Backward& pass, const ElementwiseOp& op, int input, b
 // Flattened, since on scalars the calls would cost as much as the work.
 [[gnu::flatten]] Tensor apply(const ElementwiseOp& op, const TensorOrNumber* operands) {
   const Call call(op.name, op, operands);
+  // For speed only: a temporary operand may donate its buffer to the result.
   const int donor = call.find_donor();
   Tensor result = donor < 0 ? Tensor(call.new_result()) : Tensor();
   State& state = donor < 0 ? result.state() : operands[donor].tensor()->state();
   call.run(state.array);
   state.node = call.recorded() ? call.node_for(state.array, call.tensors()) : core::Ref<Node>();
   if (donor >= 0) {
+    // It is a new tensor now, and no view of anything.
     state.history.leave();
     state.history.is_cut_off = false;
     result = std::move(const_cast<Tensor&>(*operands[donor].tensor()));
@@ -253,7 +256,8 @@ void apply_in_place(const char* name, const ElementwiseOp& op, const TensorOrNum
   const auto& op = static_cast<const ElementwiseOp&>(pass.op());
   unsigned wanted = 0;
   for (int input = 0; input < op.traits.arity; ++input) wanted |= static_cast<unsigned>(pass.wants(input)) << input;
-  // The first input comes last, and may have the gradient's own buffer.
+  // From the last input to the first, which may then overwrite the incoming gradient. Both helpers run the formula's
+  // grad_a or grad_b: the first as recorded ops, and the second as one kernel.
   while (wanted != 0) {
     const int input = static_cast<int>(std::bit_width(wanted)) - 1;
     wanted ^= 1U << input;

@@ -254,7 +254,23 @@ Indexed::Indexed(const Tensor& x, std::span<const Index> subscript) {
   }
 }
 
+Tensor Indexed::operator=(TensorOrNumber value) && {  // NOLINT(misc-unconventional-assign-operator)
+  const Tensor* source = value.tensor();
+  if (!source) return written(Tensor::fill_(value.number()));
+  if (!core::broadcasts_to(source->shape(), shape())) {
+    fail("=: a value of shape {} does not broadcast to shape {}, which the subscript selects", source->shape(),
+         shape());
+  }
+  if (tape::needs_grad(*source) && !is_float(dtype())) {
+    fail("=: a tensor of {} would lose the value's gradient. Make it a float, or assign the value's detach().",
+         dtype());
+  }
+  return written(Tensor::copy_(*source));
+}
+
 Tensor Indexed::written(Tensor values) const {
+  if (is_of_copy_)
+    fail("index: the first subscript made a copy, so this write would be lost. Use one subscript: x(rows, 0).");
   if (!selection_) return values;
   const Tensor& view = selection_->view;
   const tape::Write allowed("index", {&view, &values});

@@ -46,9 +46,19 @@ class Indexed : public Tensor {
     selection_.reset();
     return *this;
   }
-  Tensor operator=(TensorOrNumber value) && {  // NOLINT(misc-unconventional-assign-operator)
-    return written(value.tensor() ? Tensor::copy_(*value.tensor()) : Tensor::fill_(value.number()));
+  Tensor operator=(TensorOrNumber value) &&;  // NOLINT(misc-unconventional-assign-operator)
+
+  // A second subscript remembers if the first made a copy, so that a write to it throws and is not lost.
+  template <std::convertible_to<Index>... Entries>
+  Indexed operator()(const Entries&... subscript) && {
+    return chained(Tensor::operator()(subscript...));
   }
+  template <std::convertible_to<Index>... Entries>
+  Indexed operator()(const Entries&... subscript) const& {
+    return Tensor::operator()(subscript...);
+  }
+  Indexed operator[](const Index& index) && { return chained({*this, {&index, 1}}); }
+  Indexed operator[](const Index& index) const& { return {*this, {&index, 1}}; }
 
   // Index tensors give a copy. These change that, and then store it where it came from.
   Tensor fill_(core::Number value) && { return written(Tensor::fill_(value)); }
@@ -69,8 +79,13 @@ class Indexed : public Tensor {
 
  private:
   Tensor written(Tensor values) const;
+  Indexed chained(Indexed next) const {
+    next.is_of_copy_ = is_of_copy_ || selection_;
+    return next;
+  }
 
   std::shared_ptr<const Selection> selection_;  ///< Null for a view.
+  bool is_of_copy_ = false;
 };
 
 }  // namespace detail

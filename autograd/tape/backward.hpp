@@ -19,7 +19,7 @@ class Backward {
   /// If so, use only differentiable ops on `input` and `result`: a fused kernel would lose second derivatives.
   bool builds_graph() const { return engine.builds_graph; }
 
-  /// Whether this input needs a gradient.
+  /// Whether this input needs a gradient. In `grad()`, only if it leads to one of the tensors that were asked for.
   bool wants(int input) const {
     const Node* edge = node.edges()[input].get();
     return edge && (!engine.targets || engine.targets->lie_behind(*edge));

@@ -75,7 +75,7 @@ void store(std::span<Pending::Entry> finished) {
   const Override mode(this_thread.grad_enabled, false);
   const Unobserved hidden;
   for (auto& [node, grad] : finished) {
-    // Users and optimizers write to a `grad`, so it is the node's alone. A handle that a user has kept stays as it is.
+    // A gradient that shares its memory is copied first, so that adding to it changes no other tensor.
     Tensor& own = node->grad.defined() ? node->grad : grad;
     if (!is_exclusive(own) || !own.is_contiguous() || own.requires_grad()) own = Tensor(core::clone(own.array()));
   }

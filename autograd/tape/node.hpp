@@ -43,10 +43,10 @@ struct Saved {
   int source;        ///< The number of an input, or kResult, or extra(i).
 };
 
-/// Lets a higher layer learn which of the nodes that it has marked were reached by one `backward()`.
+/// A tag on a node, by which nn/lineage.hpp learns which layers one `backward()` has reached.
 struct Mark {
   virtual ~Mark() = default;
-  /// Called once per pass, on the first of them.
+  /// After a pass, one of the tags that it reached is given the list of them all.
   virtual void after_backward(std::span<Mark* const> reached) = 0;
 };
 

@@ -28,7 +28,7 @@ struct Keep {
   uint64_t inputs = 0;  ///< Bit i saves input i; the top bit stands for all later ones.
   bool result = false;
   std::span<const core::Array> extras = {};
-  uint64_t constants = 0;  ///< Bit i says that the op has no derivative by input i, which so gets no edge.
+  uint64_t no_derivative = 0;  ///< Bit i says that the op has no derivative by input i, which so gets no edge.
 };
 
 /// The bit of `Keep::inputs` for one input, if it is needed.
@@ -57,14 +57,14 @@ inline core::Ref<Node> make_node(const Op& op, const core::Array& result, Inputs
 
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (saves(i)) node->save(static_cast<int>(i), core::Array(inputs[i]->array()));
-    if (!is_present(inputs[i]) || has_bit(keep.constants, i) || !inputs[i]->requires_grad()) continue;
+    if (!is_present(inputs[i]) || has_bit(keep.no_derivative, i) || !inputs[i]->requires_grad()) continue;
     const core::Ref<Node>& edge = node->edges()[i] = inputs[i]->state().node;
     // An input from another thread may be ahead of this thread's count.
     this_thread.latest_sequence = std::max(this_thread.latest_sequence, edge->sequence);
   }
   node->sequence = ++this_thread.latest_sequence;
 
-  if (keep.result) node->save(Saved::kResult, result.share_result());
+  if (keep.result) node->save(Saved::kResult, result.share_result());  // A copy, as above, but quicker.
   for (int i = 0; const core::Array& extra : keep.extras) node->save(Saved::extra(i++), core::Array(extra));
   node->releases_saved = saved_count > 0;
   if (attributes.size > 0) std::memcpy(node->attributes(), attributes.data, attributes.size);

@@ -107,7 +107,7 @@ void overwrite(const char* op, const Tensor& target, const Tensor* source, Store
   if (write.recorded()) {
     // The node of a view's base sees to those zeros.
     const uint64_t constants = tape::input_bit(0, !tape::base_of(target).is(target));
-    write.prepare(tape::make_node(kOverwrite, target.array(), inputs, {.constants = constants}));
+    write.prepare(tape::make_node(kOverwrite, target.array(), inputs, {.no_derivative = constants}));
   }
   const core::Array from = source ? write.readable(source->array()) : core::Array();
   write.run([&] { store(from); });

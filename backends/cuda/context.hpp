@@ -3,6 +3,7 @@
 // What the library keeps for each GPU. It is never destroyed, since a user's static tensors may outlive it.
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
@@ -41,6 +42,7 @@ struct Inbox {
 struct Blas {
   std::mutex mutex;  ///< The kernels of two products must not interleave, as they share a workspace.
   cublasContext* handle = nullptr;
+  std::unique_ptr<char[]> stack;
   const std::atomic<bool>* tf32 = nullptr;
 };
 

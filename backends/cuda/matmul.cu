@@ -1,6 +1,9 @@
 // Products, by cuBLAS.
 
 #include <cublas_v2.h>
+#include <ucontext.h>
+
+#include <exception>
 
 #include "context.hpp"
 #include "kernels.hpp"
@@ -49,11 +52,7 @@ struct Transposed {
   }
 };
 
-}  // namespace
-
-void gemm(const Gemm& call) {
-  Blas& blas = context().blas;
-  const std::lock_guard lock(blas.mutex);
+void multiply_matrices(Blas& blas, const Gemm& call) {
   if (!blas.handle) blas.handle = make_handle();
 
   const bool wide = call.dtype == DType::f64;
@@ -83,6 +82,41 @@ void gemm(const Gemm& call) {
     status = multiply();
   }
   check_blas(status, "cublasGemm");
+}
+
+struct Job {
+  Blas& blas;
+  const Gemm& call;
+  std::exception_ptr failure = {};
+};
+constinit thread_local Job* job = nullptr;  // makecontext passes no pointers.
+
+void run_job() {
+  try {
+    multiply_matrices(job->blas, job->call);
+  } catch (...) {
+    job->failure = std::current_exception();
+  }
+}
+
+}  // namespace
+
+// cuBLAS puts 66 KB on the stack, which is more than a caller on a fiber has. So it runs on one of its own.
+void gemm(const Gemm& call) {
+  constexpr std::size_t kStackBytes = 1 << 20;
+  Blas& blas = context().blas;
+  const std::lock_guard lock(blas.mutex);
+  if (!blas.stack) blas.stack = std::make_unique_for_overwrite<char[]>(kStackBytes);
+  Job own{blas, call};
+  ucontext_t caller, callee;
+  getcontext(&callee);
+  callee.uc_stack = {.ss_sp = blas.stack.get(), .ss_flags = 0, .ss_size = kStackBytes};
+  callee.uc_link = &caller;
+  makecontext(&callee, run_job, 0);
+  job = &own;
+  swapcontext(&caller, &callee);
+  job = nullptr;
+  if (own.failure) std::rethrow_exception(own.failure);
 }
 
 void matmul(const MatmulCall& call) {

@@ -36,18 +36,40 @@ struct Checkpointing {
     const nn::NamedTensors all = model.collect(true);
     return {all.begin(), all.end()};
   }
-  StateDict state_of(const optim::Optimizer& optimizer) const { return optimizer.shared_state(naming()); }
+  /// With the values of its parameters that are in none of the models, which would otherwise be lost.
+  StateDict state_of(const optim::Optimizer& optimizer) const {
+    StateDict state = optimizer.shared_state(naming());
+    state.merge(loose_parameters(optimizer));
+    return state;
+  }
   static StateDict state_of(const optim::Schedule& schedule) { return schedule.state_dict(); }
 
   static void stage(nn::Module& model, const SavedState& state, Changes& changes) { model.stage_load(state, changes); }
   void stage(optim::Optimizer& optimizer, const SavedState& state, Changes& changes) const {
-    optimizer.stage_load(state, naming(), changes);
+    SavedState rest = state;
+    for (const auto& [key, parameter] : loose_parameters(optimizer)) {
+      const auto saved = rest.find(key);
+      if (saved == rest.end() || saved->second.shape != parameter.shape()) continue;
+      saved->second.stage(parameter.array(), changes);
+      rest.erase(saved);
+    }
+    optimizer.stage_load(rest, naming(), changes);
   }
   static void stage(optim::Schedule& schedule, const SavedState& state, Changes& changes) {
     schedule.stage_load(state, changes);
   }
 
  private:
+  StateDict loose_parameters(const optim::Optimizer& optimizer) const {
+    StateDict loose;
+    const std::vector<std::string> names = optimizer.slot_names(naming());
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const Tensor& parameter = optimizer.slots_[i].parameter;
+      if (!keys_.contains(&parameter.state())) loose.emplace(names[i] + ".value", parameter);
+    }
+    return loose;
+  }
+
   optim::Optimizer::Naming naming() const {
     return [this](const Tensor& parameter) {
       const auto found = keys_.find(&parameter.state());

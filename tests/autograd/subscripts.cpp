@@ -66,6 +66,8 @@ TEST_CASE("a subscript that does not fit says why, and changes nothing") {
   CHECK_ERROR(x(make({0.})), "must be integers");
   CHECK_ERROR(x(make({0, 1}), make({0, 1, 2})), "broadcast");
   CHECK_ERROR(x(make({0})) = make({1., 2.}), "does not broadcast");
+  CHECK_ERROR(x[make({1})][0] = 9, "would be lost");
+  CHECK_ERROR(make({1, 2})[0] = leaf(2.5), "would lose the value's gradient");
   CHECK(equal(x, {{1, 2, 3}, {4, 5, 6}}));
   CHECK_ERROR(leaf({1., 2.})(make({0})) = 0, "NoGrad");
 }

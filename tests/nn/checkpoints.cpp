@@ -205,5 +205,16 @@ TEST_CASE("a checkpoint of each version still resumes") {
   CHECK(close(run.net.state_dict().at("2.bias"), {-0.1137852, -0.2185439}, 1e-5));  // PyTorch's, from the same state.
 }
 
+TEST_CASE("a parameter that is in no model is saved with its optimizer") {
+  const Folder folder;
+  nn::Linear net(2, 2);
+  const Tensor temperature = leaf(1.);
+  optim::Adam optimizer({temperature, net.weight});
+  save_checkpoint(folder.path() + "/run", net, optimizer);
+  nn::init::zeros_(temperature);
+  load_checkpoint(folder.path() + "/run", net, optimizer);
+  CHECK(equal(temperature, 1));
+}
+
 }  // namespace
 }  // namespace test

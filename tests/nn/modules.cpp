@@ -232,6 +232,12 @@ TEST_CASE("a layer that came after the optimizer is reported by its path") {
   optimizer.add_group(head.parameters());
   net(ones({2})).sum().backward();
   CHECK_NOTHROW(optimizer.step());
+
+  nn::Sequential single{nn::Linear(2, 2)};
+  optim::SGD stale(single.parameters());
+  single.replace(0, nn::Linear(2, 2));
+  single(ones({2})).sum().backward();
+  CHECK_ERROR(stale.step(), "after the optimizer was made");
 }
 
 TEST_CASE("the guards let sensible programs run") {

@@ -127,6 +127,15 @@ TEST_CASE("a thread may have its own count of threads, and its own random number
   CHECK_ERROR(Threads(0), "at least 1");
 }
 
+TEST_CASE("generators of a thread's own may end in any order") {
+  manual_seed(9);
+  auto guard = std::make_unique<LocalRandom>(1);
+  guard = std::make_unique<LocalRandom>(2);
+  CHECK(random_state() == RandomState{2, 0});
+  guard.reset();
+  CHECK(random_state() == RandomState{9, 0});
+}
+
 TEST_CASE("a thread's last destructors can still call kernels") {
   struct Late {
     bool* right;

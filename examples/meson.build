@@ -18,5 +18,6 @@ foreach name : ['cart_pole', 'ode_fit']
 endforeach
 
 subdir('distributed')
+subdir('exercises')
 subdir('gpt')
 subdir('lessons')

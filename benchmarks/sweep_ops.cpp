@@ -103,6 +103,32 @@ void batched(Draw& d) {
   d.any_layout({s[0], s[2], d.size(2, 2 * static_cast<double>(std::min(s[1], s[2])))});
 }
 
+void unit_range(Draw& d) { d.any_layout(d.shape(), -0.9, 0.9); }
+
+void triples(Draw& d) {
+  const Sizes shape{static_cast<int64_t>(d.elements / 3), 3};
+  d.variable(shape);
+  d.variable(shape);
+}
+
+void images(Draw& d) {
+  const Sizes s = d.shape(3);
+  const int64_t channels = (s[0] + 3) / 4 * 4;
+  d.variable({2, channels, s[1], s[2]});
+  d.variable({channels});
+  d.variable({channels});
+}
+
+/// A batch of small matrices from 3x3 to 50x50, and right-hand sides for them.
+void systems(Draw& d) {
+  const int64_t n = d.size(3, 50), batch = std::max<int64_t>(1, static_cast<int64_t>(d.elements) / (4 * n * n));
+  d.variable({batch, n, n}, -0.5 / static_cast<double>(n), 0.5 / static_cast<double>(n));
+  d.variable({batch, n, 2});
+}
+
+/// Symmetric, and far from singular.
+Tensor regular(const Tensor& x) { return x + x.transpose(-1, -2) + SIDES(eye(x.size(-1)), at::eye(x.size(-1))) * 1.25; }
+
 const bool added_elementwise = add_to_sweep({
     {"add", pair, SAME_OP(x[0] + x[1])},
     {"add_broadcast", broadcast, SAME_OP(x[0] + x[1])},
@@ -128,6 +154,24 @@ const bool added_elementwise = add_to_sweep({
     {"cos", one, SAME_OP(cos(x[0]))},
     {"tanh", one, SAME_OP(tanh(x[0]))},
     {"erf", one, SAME_OP(erf(x[0]))},
+    {"tan", unit_range, SAME_OP(tan(x[0]))},
+    {"asin", unit_range, SAME_OP(asin(x[0]))},
+    {"acos", unit_range, SAME_OP(acos(x[0]))},
+    {"atan", one, SAME_OP(atan(x[0]))},
+    {"sinh", one, SAME_OP(sinh(x[0]))},
+    {"cosh", one, SAME_OP(cosh(x[0]))},
+    {"log2", positive, SAME_OP(log2(x[0]))},
+    {"log10", positive, SAME_OP(log10(x[0]))},
+    {"lgamma", positive, SAME_OP(lgamma(x[0]))},
+    {"sign", one, SAME_OP(sign(x[0]))},
+    {"round", one, SAME_OP(round(x[0]))},
+    {"ceil", one, SAME_OP(ceil(x[0]))},
+    {"isinf", one, SAME_OP(isinf(x[0]))},
+    {"nan_to_num", one, SAME_OP(nan_to_num(x[0]))},
+    {"atan2", pair, SAME_OP(atan2(x[0], x[1]))},
+    {"remainder", pair, SAME_OP(remainder(x[0], x[1]))},
+    {"logaddexp", pair, SAME_OP(logaddexp(x[0], x[1]))},
+    {"lerp", pair, SAME_OP(lerp(x[0], x[1], 0.3))},
     {"maximum", pair, SAME_OP(maximum(x[0], x[1]))},
     {"minimum", broadcast, SAME_OP(minimum(x[0], x[1]))},
     {"clamp", one, SAME_OP(clamp(x[0], -1, 1))},
@@ -165,6 +209,10 @@ const bool added_reductions = add_to_sweep({
     {"logsumexp", one, SAME_OP(logsumexp(x[0], axis))},
     {"any", flags, SAME_OP(any(x[0], axis))},
     {"cumsum", one, SAME_OP(cumsum(x[0], axis))},
+    {"cumprod", near_one, SAME_OP(cumprod(x[0], axis))},
+    {"sort", one, OP(sort(x[0], axis).values, std::get<0>(sort(x[0], std::optional(true), axis)))},
+    {"searchsorted", with_target, SAME_OP(searchsorted(cumsum(x[1], -1), x[1] * 20))},
+    {"nonzero", flags, SAME_OP(nonzero(x[0]))},
     {"softmax", one, SAME_OP(softmax(x[0], axis))},
     {"log_softmax", one, SAME_OP(log_softmax(x[0], axis))},
     {"topk", one,
@@ -183,6 +231,30 @@ const bool added_layouts = add_to_sweep({
     {"stack", pair, SAME_OP(stack(x, axis) * 2)},
     {"pad", one, SAME_OP(pad(x[0], {1, 2}) * 2)},
     {"tril", matrix, SAME_OP(tril(x[0]))},
+    {"flip", one, SAME_OP(flip(x[0], axis))},
+    {"roll", one, SAME_OP(roll(x[0], 1, axis))},
+    {"tile", matrix, SAME_OP(tile(x[0], {2, 2}))},
+    {"repeat_interleave", one, SAME_OP(repeat_interleave(x[0], 2, axis))},
+    {"trace", matrix, SAME_OP(trace(x[0]))},
+    {"diff", one, SAME_OP(diff(x[0], 1, axis))},
+    {"masked_read", broadcast, OP(x[0](x[2]), x[0].index({x[2]}))},
+    {"scatter", gathered, SAME_OP(scatter(x[0], axis, x[1], 2))},
+    {"cross", triples, SAME_OP(cross(x[0], x[1], 1))},
+    {"einsum", batched, SAME_OP(einsum("bij,bjk->bki", x))},
+    {"group_norm", images, OP(nn::group_norm(x[0], 4, x[1], x[2]), at::group_norm(x[0], 4, x[1], x[2]))},
+    {"upsample_nearest", images,
+     OP(nn::interpolate(x[0], {.scale_factor = 2}),
+        at::upsample_nearest2d(x[0], {2 * x[0].size(2), 2 * x[0].size(3)}))},
+    {"upsample_bilinear", images,
+     OP(nn::interpolate(x[0], {.scale_factor = 2, .mode = nn::Interpolation::bilinear}),
+        at::upsample_bilinear2d(x[0], {2 * x[0].size(2), 2 * x[0].size(3)}, false))},
+    {"solve", systems, OP(linalg::solve(regular(x[0]), x[1]), at::linalg_solve(regular(x[0]), x[1]))},
+    {"solve_triangular", systems,
+     OP(linalg::solve_triangular(regular(x[0]), x[1]), at::linalg_solve_triangular(regular(x[0]), x[1], false))},
+    {"cholesky", systems, OP(linalg::cholesky(regular(x[0])), at::linalg_cholesky(regular(x[0])))},
+    {"inverse", systems, OP(linalg::inverse(regular(x[0])), at::linalg_inv(regular(x[0])))},
+    {"slogdet", systems, OP(linalg::slogdet(regular(x[0])).log_abs, std::get<1>(at::linalg_slogdet(regular(x[0]))))},
+    {"qr", systems, OP(linalg::qr(regular(x[0])).r, std::get<1>(at::linalg_qr(regular(x[0]))))},
     {"index_select", selected, SAME_OP(index_select(x[0], axis, x[1]))},
     {"gather", gathered, SAME_OP(gather(x[0], axis, x[1]))},
     {"scatter_add", gathered, SAME_OP(scatter_add(x[0], axis, x[1], x[2]))},

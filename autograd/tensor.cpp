@@ -129,7 +129,10 @@ HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
 }
 
 Tensor Tensor::set_name(const std::string& name) const {
-  extras_of("set_name", *this).name = name;
+  tape::State& self = state();
+  // Data has no node, so it gets one that waits off the tape, as a frozen leaf's does.
+  if (!self.own_node()) self.frozen_node = tape::Node::leaf(array());
+  self.own_node()->need_extras().name = name;
   return *this;
 }
 

@@ -166,7 +166,7 @@ class Tensor {
   /// Calls `hook` with this tensor's whole gradient in each backward pass. A hook that returns a tensor replaces it.
   template <std::invocable<const Tensor&> Hook>
   HookHandle register_hook(Hook hook) const;
-  /// A name for the tape's table and drawing. It needs a tensor that requires a gradient.
+  /// A name for the views of the tape and for error messages. Data may have one too.
   Tensor set_name(const std::string& name) const;
   /// That name, or empty.
   std::string name() const;

@@ -106,7 +106,7 @@ void Module::mark_as_container() { is_container_ = true; }
 
 Tensor Module::parameter(const std::string& name, const Tensor& value) {
   if (!value.is_leaf()) fail("parameter: '{}' is the result of a recorded op. Register its detach().clone().", name);
-  if (!value.state().frozen_node) value.set_requires_grad(true);
+  if (!tape::was_frozen(value)) value.set_requires_grad(true);
   take_name("parameter", name);
   mark_parameter(value, lineage(), name);
   if (value.name().empty()) value.state().own_node()->extras->name = lineage_->prefix + name;

@@ -92,6 +92,13 @@ print_programs = executable('print_programs', 'properties/print_programs.cpp', '
 )
 test('tiers', find_program('python3'), args: [files('properties/tiers.py'), print_programs, tier_libraries])
 
+print_page = executable('print_page', 'autograd/derivatives/print_page.cpp',
+  dependencies: reel_dep,
+  override_options: ['optimization=0'],
+  build_by_default: false,
+)
+test('tape page', find_program('python3'), args: [files('autograd/derivatives/page_test.py'), print_page], timeout: 300)
+
 # The sanitizers replace the allocator themselves.
 if get_option('b_sanitize') == 'none'
   test('real-time', executable('real_time', 'properties/real_time.cpp', dependencies: reel_dep,

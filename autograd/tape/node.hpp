@@ -94,4 +94,7 @@ struct Node : core::Counted, Packed<Node, Saved> {
   std::unique_ptr<NodeExtras> extras;
 };
 
+/// Whether `x` required a gradient until it was frozen. Data with a name has a `frozen_node` too, but was never frozen.
+inline bool was_frozen(const Tensor& x) { return x.state().frozen_node && x.state().frozen_node->is_frozen; }
+
 }  // namespace reel::detail::tape

@@ -56,7 +56,7 @@ struct State : core::Counted {
   bool from_custom_forward = false;  ///< Whether it depends on a custom op's inputs in a way that the tape cannot see.
   core::Array array;
   core::Ref<Node> node;         ///< Null unless it requires a gradient.
-  core::Ref<Node> frozen_node;  ///< Where a frozen leaf's node waits.
+  core::Ref<Node> frozen_node;  ///< Where a frozen leaf's node waits, or one that only holds the name of data.
   ViewHistory history;
 
  private:

@@ -71,6 +71,7 @@ void State::continue_with(core::Ref<Node> next) {
     next->need_extras().retains_grad = std::exchange(old->retains_grad, false);
     next->extras->name = old->name;
   }
+  if (!node && frozen_node && frozen_node->extras) next->need_extras().name = frozen_node->extras->name;
   node = std::move(next);
 }
 

@@ -8,6 +8,7 @@
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../autograd/ops/products.hpp"
+#include "../../autograd/tape/node.hpp"
 #include "../../tensor/fail.hpp"
 #include "../parameters.hpp"
 
@@ -74,7 +75,7 @@ LBFGS::LBFGS(const Tensors& parameters, const LBFGSOptions& options) : options_(
   }
   std::unordered_set<const tape::State*> seen;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    if (!parameters[i].is_leaf() || !parameters[i].state().own_node()) {
+    if (!parameters[i].is_leaf() || (!parameters[i].requires_grad() && !tape::was_frozen(parameters[i]))) {
       fail(
           "LBFGS: parameter {} is not a leaf that requires a gradient. Call set_requires_grad(true) after the last op "
           "that makes it.",

@@ -39,7 +39,7 @@ void Optimizer::add(const Tensors& parameters, const Group& group) {
           "call set_requires_grad(true) after the last op that makes it.",
           name_, i);
     }
-    if (!parameter.requires_grad() && !parameter.state().frozen_node) {
+    if (!parameter.requires_grad() && !tape::was_frozen(parameter)) {
       fail("{}: parameter {} has never required a gradient. Call set_requires_grad(true) on it.", name_, i);
     }
     core::require_writable(name_, parameter.array());

@@ -1,4 +1,4 @@
-// The tape's table and drawing, and the two guards.
+// The tape's table, drawing and page, and the two guards.
 
 #include <thread>
 
@@ -50,6 +50,71 @@ TEST_CASE("under RecordTape the views have values, gradients and the latest back
   CHECK(holds(tape_dot(y), R"(n0 -> n1 [label="step 3\n2"])"));
   CHECK_FALSE(holds(tape_dot(y, {.steps = 2}), "step 3"));
   CHECK(holds(tape_table(leaf({1., 2., 3., 4., 5.})), "[1, 2, 3, 4, ...]"));
+}
+
+TEST_CASE("under RecordTape a constant has one line, and an absent argument none") {
+  const Tensor x = make({{1., 2.}}).set_name("x"), w = leaf({{1., 0.}, {0., 1.}});
+  const RecordTape guard;
+  const Tensor y = (nn::linear(x, w) * x * 2 + make(1.).set_name("shift")) * make({3., 4.});
+  y.sum().backward();
+  CHECK(tape_table(y, {.values = false}) ==
+        "#   name   op              shape\n"
+        "0          leaf            f32 (2, 2)\n"
+        "c0  x      constant        f32 (1, 2)\n"
+        "1          linear(c0, #0)  f32 (1, 2)\n"
+        "2          mul(#1, c0)     f32 (1, 2)\n"
+        "3          mul(#2, 2)      f32 (1, 2)\n"
+        "c1  shift  constant        f32 ()\n"
+        "4          add(#3, c1)     f32 (1, 2)\n"
+        "c2         constant        f32 (2)\n"
+        "5          mul(#4, c2)     f32 (1, 2)\n");
+  const std::string full = tape_dot(y), slide = tape_dot(y, {.vertical = true, .values = false});
+  CHECK(holds(full, R"(n1 [label="x\nc0 constant\nf32 (1, 2)\nvalue [1, 2]")"));
+  CHECK(holds(full, "n1 -> n2;"));
+  CHECK(holds(full, "n1 -> n3;"));
+  CHECK(holds(full, "rankdir=LR"));
+  CHECK(holds(slide, "rankdir=TB"));
+  CHECK(holds(slide, R"([label="step 1"])"));
+  CHECK_FALSE(holds(slide, "value"));
+  CHECK_FALSE(holds(slide, "grad"));
+}
+
+TEST_CASE("data with a name stays data") {
+  const Tensor x = make({1., 2.}).set_name("x");
+  CHECK(x.name() == "x");
+  CHECK(make({1, 2}).set_name("labels").name() == "labels");
+  CHECK_FALSE(x.requires_grad());
+  CHECK_FALSE(x.grad().defined());
+  CHECK((make({1., 2.}).set_name("temporary") + 1).name().empty());
+  CHECK_ERROR(optim::SGD(Tensors{x}, {.lr = 0.1}), "has never required a gradient");
+  CHECK_ERROR(optim::LBFGS(Tensors{x}), "not a leaf that requires a gradient");
+
+  struct Holder : nn::Module {
+    using Module::parameter;
+  } holder;
+  CHECK(holder.parameter("first", x).requires_grad());
+  CHECK(x.name() == "x");
+  CHECK_FALSE(holder.parameter("second", leaf(1.).set_requires_grad(false).set_name("frozen")).requires_grad());
+
+  const Tensor total = make({0., 0.}).set_name("total");
+  const RecordTape guard;
+  total += x;
+  CHECK(holds(tape_table(total), "total  add(_, #0)"));
+}
+
+// page_test.py tries the page itself, in a browser.
+TEST_CASE("the page holds a corner of each tensor, and no name as markup") {
+  const RecordTape guard;
+  const Tensor x = full({300, 300}, 0.625, here(DType::f32, true)).set_name("</script><b>\xff");
+  const Tensor y = (x * x).sum() + zeros({0, 3}, here(DType::f32, true)).sum();
+  y.backward();
+  const std::string page = tape_html(y);
+  CHECK(page.size() < 30'000);
+  CHECK(holds(page, R"(\u003c/script>\u003cb>\ufffd)"));
+  CHECK(holds(page, "0.625"));
+  CHECK_FALSE(holds(tape_html(y, {.values = false}), "0.625"));
+  CHECK_ERROR(tape_html(make(1.)), "tape_html: the tensor is not on the tape");
+  CHECK_ERROR(tape_html(y, {.steps = -1}), "must not be negative");
 }
 
 TEST_CASE("names stay text in the drawing") {

@@ -116,7 +116,7 @@ void World::for_each_batch(const data::Dataset& dataset, const data::BatchOption
                            const std::function<void(const data::Dataset&)>& step) const {
   const int64_t batch_count = data::batches(dataset, options).size(), samples = dataset.size();
   Intent intent("for_each_batch");
-  for (const int64_t value : {samples, options.size, batch_count}) intent.add(value);
+  for (const int64_t value : {samples, options.size.value, batch_count}) intent.add(value);
   intent.agree(*this);
   const Tensor order = options.shuffle ? randperm(samples) : arange(samples);
   broadcast_in_place(order);
@@ -125,7 +125,7 @@ void World::for_each_batch(const data::Dataset& dataset, const data::BatchOption
   const uint64_t seed = random_state().seed;
   set_random_state({seed + rank_ * kSeedSpacing, random_state().stream});
   for (int64_t batch = 0; batch < batch_count; ++batch) {
-    const int64_t first = batch * options.size, count = std::min(options.size, samples - first);
+    const int64_t first = batch * options.size, count = std::min<int64_t>(options.size, samples - first);
     // Batch norm needs two samples. So where a full batch gives each rank that many, a short one goes to fewer ranks.
     const int64_t ranks = options.size / size_ >= 2 ? std::clamp<int64_t>(count / 2, 1, size_) : size_;
     const auto start_of = [&](int64_t rank) { return first + count * std::min(rank, ranks) / ranks; };

@@ -7,9 +7,11 @@ endif
 test_sources = files(
   'autograd/derivatives/custom_op_test.cpp',
   'autograd/derivatives/derivatives_test.cpp',
+  'autograd/derivatives/gradcheck_large_test.cpp',
   'autograd/derivatives/gradcheck_rates_test.cpp',
   'autograd/derivatives/gradcheck_test.cpp',
   'autograd/derivatives/inspect_test.cpp',
+  'autograd/derivatives/plain_code_test.cpp',
   'autograd/ops/edge_cases.cpp',
   'autograd/ops/elementwise_rows.cpp',
   'autograd/ops/function_rows.cpp',

@@ -1,9 +1,12 @@
 #include "custom_op.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "../inspect/watch.hpp"
+#include "../ops/creation.hpp"
 #include "../ops/op.hpp"
+#include "../ops/shape.hpp"
 #include "../tape/engine.hpp"
 
 namespace reel {
@@ -208,14 +211,77 @@ Array run_forward(const CustomDefinition& definition, const Tensors& inputs, std
   return handed_over(result);
 }
 
-Tensor run(const CustomDefinition& definition, Tensors inputs) {
+Tensor run(const CustomDefinition& definition, Tensors inputs, std::vector<Array>& extras) {
   for (Tensor& input : inputs) {
     if (input.defined()) input = input.contiguous();
   }
-  std::vector<Array> extras;
   Array result = run_forward(definition, inputs, extras);
   return record_owning(definition, definition, std::move(result), inputs,
                        {.inputs = Keep::kAll, .result = true, .extras = extras});
+}
+
+Tensor run(const CustomDefinition& definition, const Tensors& inputs) {
+  std::vector<Array> extras;
+  return run(definition, inputs, extras);
+}
+
+std::shared_ptr<const CustomDefinition> define(std::string name, CustomForward forward, CustomBackward backward) {
+  const auto definition = std::make_shared<CustomDefinition>();
+  definition->label = std::move(name);
+  definition->name = definition->label.c_str();
+  definition->backward = custom_backward;
+  definition->user_forward = std::move(forward);
+  definition->user_backward = std::move(backward);
+  return definition;
+}
+
+/// A node has one result, so the float outputs go end to end into one. The others are appended to `saved`, and then the
+/// layout: each output's rank and sizes, or -1 for one that was saved, and last the number of those.
+Tensor pack(const std::string& name, const Tensors& outputs, Tensors& saved) {
+  Tensors flat;
+  std::vector<int64_t> layout;
+  for (const Tensor& output : outputs) {
+    if (!output.defined()) core::fail("{}: its forward returned an absent tensor", name);
+    if (!is_float(output.dtype())) {
+      layout.push_back(-1);
+      saved.push_back(output.clone());
+      continue;
+    }
+    if (!flat.empty() && (output.dtype() != flat[0].dtype() || output.device() != flat[0].device())) {
+      core::fail("{}: its float outputs must have one dtype and device, got {} on {} and {} on {}", name,
+                 flat[0].dtype(), flat[0].device(), output.dtype(), output.device());
+    }
+    layout.push_back(output.ndim());
+    layout.insert(layout.end(), output.shape().begin(), output.shape().end());
+    flat.push_back(output.reshape({output.numel()}));
+  }
+  if (flat.empty()) core::fail("{}: its forward returned no float tensor", name);
+  layout.push_back(std::ssize(outputs) - std::ssize(flat));
+  saved.push_back(from_data(layout, {layout.size()}, {.dtype = DType::i64, .device = Device::cpu()}));
+  return cat(flat);
+}
+
+/// Undoes `pack`, and takes what that appended off `saved`.
+Tensors unpack(const Tensor& packed, Tensors& saved) {
+  const auto layout = saved.back().to_vector<int64_t>();
+  const auto appended = saved.end() - 1 - layout.back();
+  auto other = appended;
+  Tensors outputs;
+  int64_t start = 0;
+  for (auto next = layout.begin(); next + 1 != layout.end();) {
+    const int64_t rank = *next++;
+    if (rank < 0) {
+      outputs.push_back(*other++);
+      continue;
+    }
+    const std::vector<int64_t> sizes(next, next + rank);
+    const int64_t count = std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
+    outputs.push_back(packed.slice(0, start, start + count).reshape(sizes));
+    start += count;
+    next += rank;
+  }
+  saved.erase(appended, saved.end());
+  return outputs;
 }
 
 }  // namespace
@@ -233,19 +299,37 @@ Function custom_function(const Op& op) {
 
 }  // namespace detail::tape
 
-CustomOp::CustomOp(std::string name, tape::CustomForward forward, tape::CustomBackward backward) {
-  const auto definition = std::make_shared<tape::CustomDefinition>();
-  definition->label = std::move(name);
-  definition->name = definition->label.c_str();
-  definition->backward = tape::custom_backward;
-  definition->user_forward = std::move(forward);
-  definition->user_backward = std::move(backward);
-  definition_ = definition;
-}
+CustomOp::CustomOp(std::string name, tape::CustomForward forward, tape::CustomBackward backward)
+    : definition_(tape::define(std::move(name), std::move(forward), std::move(backward))) {}
 
 Tensor CustomOp::operator()(const Tensors& inputs) const {
   if (!definition_) core::fail("custom_op: this one has been moved from");
   return tape::run(*definition_, inputs);
+}
+
+MultiOutputOp::MultiOutputOp(std::string name, tape::MultiForward forward, tape::MultiBackward backward) {
+  auto packing = [name, forward = std::move(forward)](const Tensors& in, Tensors& saved) {
+    return tape::pack(name, forward(in, saved), saved);
+  };
+  auto unpacking = [backward = std::move(backward)](const Tensors& in, const Tensor& out, const Tensor& grad,
+                                                    const Tensors& saved) {
+    Tensors own = saved, again = saved, grads = tape::unpack(grad, again);
+    for (Tensor& one : grads) {
+      if (!is_float(one.dtype())) one = Tensor();
+    }
+    const Tensors outputs = tape::unpack(out, own);
+    return backward(in, outputs, grads, own);
+  };
+  definition_ = tape::define(std::move(name), std::move(packing), std::move(unpacking));
+}
+
+Tensors MultiOutputOp::operator()(const Tensors& inputs) const {
+  if (!definition_) core::fail("custom_op: this one has been moved from");
+  std::vector<core::Array> extras;
+  const Tensor packed = tape::run(*definition_, inputs, extras);
+  Tensors saved;
+  for (const core::Array& extra : extras) saved.emplace_back(extra);
+  return tape::unpack(packed, saved);
 }
 
 }  // namespace reel

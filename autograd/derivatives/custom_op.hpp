@@ -13,6 +13,19 @@ struct CustomDefinition;
 using CustomForward = std::function<Tensor(const Tensors& in, Tensors& saved)>;
 using CustomBackward =
     std::function<Tensors(const Tensors& in, const Tensor& out, const Tensor& grad, const Tensors& saved)>;
+using MultiForward = std::function<Tensors(const Tensors& in, Tensors& saved)>;
+using MultiBackward =
+    std::function<Tensors(const Tensors& in, const Tensors& out, const Tensors& grad, const Tensors& saved)>;
+
+/// Calls a forward or a backward, with `saved` if it takes that.
+template <class F, class Saved, class... Arguments>
+auto call_saving(F& f, Saved& saved, const Arguments&... arguments) {
+  if constexpr (std::is_invocable_v<F&, const Arguments&..., Saved&>) {
+    return f(arguments..., saved);
+  } else {
+    return f(arguments...);
+  }
+}
 
 /// A custom op's backward broke a rule.
 struct BackwardError : Error {
@@ -37,30 +50,39 @@ class CustomOp {
   std::shared_ptr<const detail::tape::CustomDefinition> definition_;
 };
 
+/// An op with several outputs that `custom_op` made. On the tape it is one node, and its float outputs are views of
+/// that node's result.
+class MultiOutputOp {
+ public:
+  MultiOutputOp(std::string name, detail::tape::MultiForward forward, detail::tape::MultiBackward backward);
+
+  Tensors operator()(const Tensors& inputs) const;
+
+ private:
+  std::shared_ptr<const detail::tape::CustomDefinition> definition_;
+};
+
 /// An op with a backward of your own, written with tensors or on raw pointers.
 ///   forward(in) or forward(in, saved) returns the result, and may append to `saved`, a Tensors& of this call's own.
 ///   backward(in, out, grad) or backward(in, out, grad, saved) returns a gradient in the shape of each input. An absent
 ///   one counts as zero.
 /// All these tensors are contiguous. Only `in` gets gradients: the forward must not capture a tensor that needs one.
+/// If the forward returns Tensors, so does the op, and `out` and `grad` are Tensors too.
 template <class Forward, class Backward>
-CustomOp custom_op(std::string name, Forward forward, Backward backward) {
-  return {
+auto custom_op(std::string name, Forward forward, Backward backward) {
+  using detail::tape::call_saving;
+  using Result = decltype(call_saving(forward, std::declval<Tensors&>(), Tensors()));
+  constexpr bool kSeveral = std::is_same_v<Result, Tensors>;
+  using Out = std::conditional_t<kSeveral, Tensors, Tensor>;
+  return std::conditional_t<kSeveral, MultiOutputOp, CustomOp>(
       std::move(name),
-      [forward = std::move(forward)](const Tensors& in, Tensors& saved) mutable -> Tensor {
-        if constexpr (std::is_invocable_v<Forward&, const Tensors&, Tensors&>) {
-          return forward(in, saved);
-        } else {
-          return forward(in);
-        }
+      [forward = std::move(forward)](const Tensors& in, Tensors& saved) mutable -> Out {
+        return call_saving(forward, saved, in);
       },
-      [backward = std::move(backward)](const Tensors& in, const Tensor& out, const Tensor& grad,
+      [backward = std::move(backward)](const Tensors& in, const Out& out, const Out& grad,
                                        const Tensors& saved) mutable {
-        if constexpr (std::is_invocable_v<Backward&, const Tensors&, const Tensor&, const Tensor&, const Tensors&>) {
-          return Tensors{backward(in, out, grad, saved)};
-        } else {
-          return Tensors{backward(in, out, grad)};
-        }
-      }};
+        return Tensors{call_saving(backward, saved, in, out, grad)};
+      });
 }
 
 }  // namespace reel

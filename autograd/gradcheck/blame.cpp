@@ -147,6 +147,7 @@ Suspect find_overflow(const Point& point) {
 
 /// "mul (#4 on the tape)", as `tape_table` numbers it.
 std::string describe(const Point& point, const tape::Node& node) {
+  if (!point.problem.alone.empty()) return point.problem.alone;
   const auto nodes = tape::nodes_in_order(point.results);
   const auto place = std::find(nodes.begin(), nodes.end(), &node);
   const std::string name = node.extras && !node.extras->name.empty() ? text(", '{}'", node.extras->name) : "";
@@ -172,11 +173,11 @@ std::string likely_mistake(Point& point, const Fault& fault) {
 }
 
 /// Checks a custom op by itself, on the inputs that it had. Empty if that finds nothing.
-std::string check_alone(const Problem& whole, const Trace::Call& call, tape::Function function) {
-  Problem problem{std::move(function), {}, whole.seed, whole.tolerance, whole.create_graph};
-  for (int i = 0; i < std::ssize(call.node->edges()); ++i) {
-    problem.inputs.push_back({text("input {}", i), call.inputs[i], static_cast<bool>(call.node->edges()[i])});
-  }
+std::string check_alone(Problem problem, bool proven) {
+  const auto is_large = [](const Input& input) {
+    return input.checked && static_cast<std::size_t>(input.value.numel()) > kMostColumns;
+  };
+  problem.hasty = proven && std::ranges::any_of(problem.inputs, is_large);
   Point point(problem);
   const std::optional<Fault> fault = search(point).fault;
   return fault ? "\n  in the op:       " + describe(point, *fault) + likely_mistake(point, *fault) : "";
@@ -184,11 +185,28 @@ std::string check_alone(const Problem& whole, const Trace::Call& call, tape::Fun
 
 }  // namespace
 
+std::optional<Problem> op_alone(const Point& point, const Trace::Call& call) {
+  const Problem& whole = point.problem;
+  Problem problem{tape::custom_function(*call.node->op), {}, whole.seed, whole.tolerance, whole.create_graph};
+  if (!problem.function) return {};
+  problem.alone = describe(point, *call.node);
+  for (int i = 0; i < std::ssize(call.node->edges()); ++i) {
+    const Tensor& value = call.inputs[i];
+    problem.inputs.push_back({text("input {}", i),
+                              value.defined() ? value.contiguous() : value,
+                              static_cast<bool>(call.node->edges()[i]),
+                              {},
+                              true});
+  }
+  return problem;
+}
+
 GradcheckReport blame(Point& point, const Fault& fault) {
   point.row(fault.weights);
   const bool finite = std::isfinite(fault.claimed);
   const Suspect suspect = finite ? find_imbalance(point, fault) : find_overflow(point);
-  const std::string symptom = "\n  in the function: " + describe(point, fault);
+  const bool is_alone = !point.problem.alone.empty();
+  const std::string symptom = (is_alone ? "\n  in the op:       " : "\n  in the function: ") + describe(point, fault);
   const auto without_culprit = [&](const std::string& reason) {
     return GradcheckReport{fault.isolated ? Verdict::inconclusive : Verdict::fail, {}, reason + symptom};
   };
@@ -212,9 +230,11 @@ GradcheckReport blame(Point& point, const Fault& fault) {
     return without_culprit(
         text("input {} of {} depends on the function's inputs, but has left the tape {}", suspect.off_tape, op, kCut));
   }
-  tape::Function alone = tape::custom_function(*call.node->op);
-  std::string details = alone ? check_alone(point.problem, call, std::move(alone)) : "";
-  if (details.empty() && fault.isolated) {
+  // A large function that is nothing but the op would only be searched again.
+  const bool searched = is_alone || (point.trace.calls.size() == 1 && point.x.size() > kMostColumns && !fault.isolated);
+  const std::optional<Problem> alone = searched ? std::nullopt : op_alone(point, call);
+  std::string details = alone ? check_alone(*alone, !fault.isolated) : "";
+  if (details.empty() && fault.isolated && !searched) {
     return without_culprit(text("{} is at a kink, a tie or the edge of its domain", op));
   }
   if (details.empty()) details = likely_mistake(point, fault);

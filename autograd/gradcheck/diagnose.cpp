@@ -27,13 +27,20 @@ struct Sample {
   Values claimed, measured;
 };
 
-Sample take_sample(Point& point, const Row& row, const Part& part, std::size_t worst) {
+Sample take_sample(Point& point, const Row& row, const Part& part, const Fault& fault) {
   Sample sample;
-  const std::size_t count = std::min(part.size, kSampleSize);
+  // A large op gets fewer elements, and only the step that showed the fault.
+  const bool large = point.x.size() > kMostColumns;
+  const auto measure = [&](const Sparse& direction) -> std::optional<Estimate> {
+    if (!large) return point.measure(direction, row);
+    const double slope = point.slope_at(direction, row, fault.measured.step);
+    return std::isfinite(slope) ? std::optional(Estimate{slope, 0, fault.measured.step}) : std::nullopt;
+  };
+  const std::size_t count = std::min(part.size, large ? kSampleSize / 3 : kSampleSize), worst = fault.direction.first;
   for (std::size_t i = 0; i < count; ++i) {
     const std::size_t element = part.first + (worst - part.first + i * part.size / count) % part.size;
     const double scale = point.scale[element];
-    const auto estimate = scale > 0 ? point.measure({element, {scale}}, row) : std::nullopt;
+    const auto estimate = scale > 0 ? measure({element, {scale}}) : std::nullopt;
     if (!estimate) continue;
     sample.elements.push_back(element);
     sample.claimed.push_back(row.gradient[element]);
@@ -82,7 +89,7 @@ std::string diagnose(Point& point, const Fault& fault) {
   }
   if (gradient == of_input(other)) return "the upstream gradient is ignored: multiply by it";
 
-  const Sample sample = take_sample(point, row, part, worst);
+  const Sample sample = take_sample(point, row, part, fault);
   if (matches(sample.claimed, sample.measured)) return {};  // Too slight for a pattern.
   if (matches(sample.claimed, sample.measured, -1)) return kWrongSign;
   if (is_transposed(sample, row, part, point.problem.inputs[part.index].value.shape())) {

@@ -31,12 +31,42 @@ std::string summary(const Outcome& outcome) {
   std::string checked = outcome.derivatives > 0 ? text("{} derivatives", outcome.derivatives) : "";
   if (outcome.directions > 0) checked += text("{}{} directions", checked.empty() ? "" : " and ", outcome.directions);
   checked += " agree with finite differences";
+  if (outcome.bands > 0) checked += text("; no fault in {} bands of small entries", outcome.bands);
   if (outcome.kinks > 0) checked += text("; {} at a kink or tie lie between its two slopes", outcome.kinks);
   return checked;
 }
 
-GradcheckReport examine(Point& point) {
-  const Outcome outcome = search(point);
+GradcheckReport examine(Point& point);
+
+/// Where the whole function is too coarse to judge, its custom ops seldom are: no loss blurs their outputs. If they are
+/// all right, and only reel's own ops join them, the chain rule gives the rest.
+GradcheckReport examine_ops(const Point& point, bool only_coarse, GradcheckReport whole) {
+  bool intact = !point.trace.escaped;
+  std::size_t count = 0;
+  std::string doubt;
+  for (const tape::Node* node : tape::nodes_in_order(point.results)) {
+    intact = intact && !(node->extras && !node->extras->hooks.empty());
+    const tape::Trace::Call* call = point.trace.call_of(node);
+    const std::optional<Problem> problem = call ? op_alone(point, *call) : std::nullopt;
+    if (!problem) continue;
+    Point alone(*problem);
+    GradcheckReport report = examine(alone);
+    if (report.verdict == Verdict::fail) return report;
+    if (!report && doubt.empty()) doubt = text("; in {} alone, {}", problem->alone, report.reason);
+    ++count;
+  }
+  if (count > 0 && doubt.empty() && intact && only_coarse && point.epsilon >= FLT_EPSILON) {
+    return {Verdict::pass,
+            {},
+            text("each custom op agrees with finite differences when checked alone ({} in all); the "
+                 "whole function agrees as far as its rounding shows",
+                 count)};
+  }
+  whole.reason += doubt;
+  return whole;
+}
+
+GradcheckReport examine_whole(Point& point, const Outcome& outcome) {
   GradcheckReport report{outcome.doubt.empty() ? Verdict::pass : Verdict::inconclusive, {}, outcome.doubt};
   if (report) report.reason = summary(outcome);
   if (outcome.fault) report = blame(point, *outcome.fault);
@@ -54,6 +84,15 @@ GradcheckReport examine(Point& point) {
   if (there.fault && !there.fault->isolated) return blame(*nearby, *there.fault);
   if (report && !there.doubt.empty()) return {Verdict::inconclusive, {}, "near a kink, " + there.doubt};
   return report;
+}
+
+GradcheckReport examine(Point& point) {
+  const Outcome outcome = search(point);
+  GradcheckReport report = examine_whole(point, outcome);
+  if (report.verdict != Verdict::inconclusive || !point.problem.alone.empty() || point.trace.calls.size() < 2) {
+    return report;
+  }
+  return examine_ops(point, outcome.only_coarse && !outcome.fault, std::move(report));
 }
 
 /// The gradient for weights on the outputs, as a function of the inputs and of those weights.

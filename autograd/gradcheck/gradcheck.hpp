@@ -4,10 +4,14 @@
 
 #include <iosfwd>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <utility>
+#include <vector>
 
-#include "../derivatives/function.hpp"
+#include "../derivatives/custom_op.hpp"
+#include "../ops/creation.hpp"
+#include "../ops/elementwise.hpp"
 
 namespace reel {
 
@@ -56,6 +60,34 @@ concept Module = requires(const M& module) {
 GradcheckReport run(const tape::Function& function, const Tensors& inputs, const Named& state,
                     const GradcheckOptions& options);
 
+/// Checks an op on one input, in that input's dtype.
+inline GradcheckReport run_plain(const CustomOp& op, const Tensor& x, GradcheckOptions options) {
+  options.dtype = x.dtype();
+  return run([&](const Tensors& in) { return Tensors{op(in)}; }, {x}, {}, options);
+}
+
+/// A number, or a vector or array of them, in its own precision.
+template <class Values>
+Tensor plain_tensor(const Values& values) {
+  if constexpr (std::is_floating_point_v<Values>) {
+    return from_data(std::vector{values}, Shape(), {.dtype = dtype_of<Values>});
+  } else {
+    return from_data(values, {values.size()}, {.dtype = dtype_of<typename Values::value_type>});
+  }
+}
+
+/// Calls `gradient(arguments...)`, or `gradient(arguments..., out)` with zeros to write to.
+template <class T, class G, class... Arguments>
+Tensor plain_gradient(G& gradient, std::size_t size, Arguments... arguments) {
+  if constexpr (std::is_invocable_v<G&, Arguments&...>) {
+    return plain_tensor(gradient(arguments...));
+  } else {
+    std::vector<T> out(size);
+    gradient(arguments..., out);
+    return plain_tensor(out);
+  }
+}
+
 }  // namespace detail::check
 
 /// Checks the gradients of `function`, which takes one `Tensors` or plain tensors and returns one or several.
@@ -64,6 +96,29 @@ template <class F>
   requires(!detail::check::Module<std::remove_cvref_t<F>>)
 [[nodiscard]] GradcheckReport gradcheck(F&& function, const Tensors& inputs, const GradcheckOptions& options = {}) {
   return detail::check::run(detail::tape::as_function("gradcheck", std::ref(function)), inputs, {}, options);
+}
+
+/// Checks code that knows nothing of reel, at `x`, a vector, span or array of float or double. Both functions take
+/// vectors or spans. If `function(x)` returns a number, `gradient(x)` returns its gradient. If it returns a vector,
+/// `gradient(x, upstream)` returns that of the sum of its elements times `upstream`. `gradient` may instead write to
+/// one more argument.
+template <class F, class G, std::ranges::contiguous_range X, class T = std::ranges::range_value_t<X>>
+  requires std::floating_point<T> && std::is_invocable_v<F&, std::vector<T>&> && (!requires(X x) { x.shape(); })
+[[nodiscard]] GradcheckReport gradcheck(F&& function, G&& gradient, const X& x, const GradcheckOptions& options = {}) {
+  using namespace detail::check;
+  const auto forward = [&](const Tensors& in) {
+    std::vector<T> at = in[0].to_vector<T>();
+    return plain_tensor(function(at));
+  };
+  const auto backward = [&](const Tensors& in, const Tensor& /*out*/, const Tensor& grad) {
+    if constexpr (std::is_floating_point_v<std::invoke_result_t<F&, std::vector<T>&>>) {
+      return plain_gradient<T>(gradient, std::size(x), in[0].to_vector<T>()) * grad;
+    } else {
+      return plain_gradient<T>(gradient, std::size(x), in[0].to_vector<T>(), grad.to_vector<T>());
+    }
+  };
+  const std::vector<T> start(std::begin(x), std::end(x));
+  return run_plain(custom_op("the function", forward, backward), plain_tensor(start), options);
 }
 
 /// The same for a function that uses `module`, whose parameters are checked too. The module is left as it was, but no

@@ -100,7 +100,7 @@ std::vector<Finding> Ladder::finish() {
   const auto visit = [&](int level, auto promising) {
     bool more = false;
     for (std::size_t i = 0; i < curves_.size(); ++i) {
-      if (curves_[i].settled) continue;
+      if (curves_[i].settled || (steps_.hasty && !curves_[i].against.empty())) continue;
       const Window seen = window(level, i);
       weigh(curves_[i], seen);
       more = more || (!curves_[i].settled && promising(curves_[i], seen));
@@ -129,6 +129,12 @@ std::vector<Finding> Ladder::finish() {
     for (const Estimate& estimate : curve.against) {
       const bool overruled = 2 * finding.bound < distance(curve.claim.slope, estimate.slope);
       if (!overruled && (!finding.contrary || rank(estimate) < rank(*finding.contrary))) finding.contrary = estimate;
+    }
+    if (!finding.contrary) continue;
+    Estimate& best = *finding.contrary;
+    for (const Estimate& estimate : curve.against) {
+      const bool same = 2 * abs(estimate.slope - best.slope) < distance(curve.claim.slope, best.slope);
+      if (same) best.finest = std::min(best.finest, estimate.step);
     }
   }
   return findings;

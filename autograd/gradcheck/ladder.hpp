@@ -28,6 +28,7 @@ struct Claim {
 /// A slope by finite differences.
 struct Estimate {
   double slope, error, step;
+  double finest = step;  ///< The smallest step that gives the same slope.
 };
 
 /// What kept a claim from being tested more closely.
@@ -43,6 +44,7 @@ struct Finding {
 
 struct Steps {
   double first, smallest, largest;
+  bool hasty = false;  ///< Whether the first estimate against a claim is enough.
 };
 
 /// Several curves that are sampled together. Any one step size can mislead: a large one spans kinks and ripples, and a

@@ -88,6 +88,12 @@ class Binding {
 
 }  // namespace
 
+void Recording::on_forward(const tape::Op& op, std::span<const Tensor* const> inputs, const Tensor& result) {
+  Trace::on_forward(op, inputs, result);
+  if (tape::this_thread.grad_enabled || !holds_floats(result)) return;
+  for (const Tensor* input : inputs) escaped = escaped || (input && input->defined() && input->requires_grad());
+}
+
 double Sparse::dot(const Values& dense) const {
   long double sum = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -265,10 +271,12 @@ Sparse Point::random_direction(std::mt19937_64& random, std::size_t first, std::
 
 Claim Point::claim(const Sparse& direction, const Row& row) const {
   const std::size_t count = direction.values.size();
+  const auto moving =
+      std::max<std::ptrdiff_t>(1, std::ssize(direction.values) - std::ranges::count(direction.values, 0.0));
   const double slope = direction.dot(row.gradient), terms = direction.norm_of_terms(row.gradient);
   // Along a direction the tolerance is that of one element, so that a single wrong one shows.
   const double underflow = (epsilon < FLT_EPSILON ? DBL_MIN : FLT_MIN) * abs(direction.values[0]);
-  const double tolerance = problem.tolerance * (terms / std::sqrt(count) + row.typical / 100) + underflow;
+  const double tolerance = problem.tolerance * (terms / std::sqrt(moving) + row.typical / 100) + underflow;
   const double whole = problem.tolerance * std::max(abs(slope), terms) * (epsilon < FLT_EPSILON ? 0.01 : 1);
   const double reach = count == 1 ? abs(direction.values[0]) : 0;
   return {.slope = slope,
@@ -281,7 +289,8 @@ Claim Point::claim(const Sparse& direction, const Row& row) const {
 }
 
 Ladder Point::ladder(const Sparse& direction, std::span<const Row> rows, std::vector<Claim> claims) {
-  Steps steps{.first = epsilon < FLT_EPSILON ? 1e-5 : 1e-2, .smallest = 16 * epsilon, .largest = 0.3};
+  Steps steps{
+      .first = epsilon < FLT_EPSILON ? 1e-5 : 1e-2, .smallest = 16 * epsilon, .largest = 0.3, .hasty = problem.hasty};
   if (direction.values.size() == 1) {
     steps.smallest *= abs(x[direction.first]) / scale[direction.first];
     // A tiny input may still need steps of an ordinary size.
@@ -296,14 +305,33 @@ Ladder Point::ladder(const Sparse& direction, std::span<const Row> rows, std::ve
   return {weighted_change, std::move(claims), steps};
 }
 
-Ladder Point::ladder(const Sparse& direction, std::span<const Row> rows) {
+// An output that a large step leaves alone adds no rounding to a difference. So a large op in float, whose whole sum is
+// too coarse, can be checked a few elements at a time.
+void Point::drop_distant_noise(const Sparse& direction, std::span<const Row> rows, std::vector<Claim>& claims) {
+  const Values ahead = change(direction, 0.3), behind = change(direction, -0.3);
+  Values near = y;
+  for (std::size_t i = 0; i < y.size(); ++i) {
+    if (ahead[i] == 0 && behind[i] == 0) near[i] = 0;
+  }
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const double share = rows[i].weights.norm_of_terms(near) / rows[i].weights.norm_of_terms(y);
+    if (!(share > 0)) continue;
+    claims[i].noise -= (1 - share) * rows[i].noise;
+    claims[i].rounding *= share;
+  }
+}
+
+Ladder Point::ladder(const Sparse& direction, std::span<const Row> rows, double wanted) {
   std::vector<Claim> claims;
   // A backward that subtracts, as in 1 - p, rounds its small entries as coarsely as its large ones.
   const double rounding = 30 * epsilon * direction.norm_of_terms(rows.front().gradient);
   for (const Row& row : rows) {
     Claim& made = claims.emplace_back(claim(direction, row));
     made.tolerance += rounding;
-    made.enough += rounding;
+    made.enough = std::min(made.enough + rounding, wanted);
+  }
+  if (epsilon >= FLT_EPSILON && trace.calls.size() == 1 && y.size() > kMostRows) {
+    drop_distant_noise(direction, rows, claims);
   }
   return ladder(direction, rows, std::move(claims));
 }
@@ -312,6 +340,13 @@ std::optional<Estimate> Point::measure(const Sparse& direction, const Row& row) 
   Claim none = claim(direction, row);
   none.slope = kNan;
   return ladder(direction, {&row, 1}, {none}).finish()[0].contrary;
+}
+
+double Point::slope_at(const Sparse& direction, const Row& row, double step) {
+  const auto central = [&](double size) {
+    return (row.weights.dot(change(direction, size)) - row.weights.dot(change(direction, -size))) / (2 * size);
+  };
+  return extrapolate(central(step * Ladder::kRatio), central(step));
 }
 
 const Part& Point::input_at(std::size_t element) const { return part_at(inputs, element); }

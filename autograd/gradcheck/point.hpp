@@ -25,6 +25,20 @@ struct Problem {
   uint64_t seed;
   double tolerance;
   bool create_graph = false;
+  bool hasty = false;      ///< Whether a fault has been proven elsewhere, and need only be found again.
+  std::string alone = {};  ///< If the function is one op of a larger function, its name and place there.
+};
+
+/// Above this many elements, an input is checked along directions, and calls are dear.
+inline constexpr std::size_t kMostColumns = 1024;
+/// Above this many elements, outputs are checked only in weighted sums.
+inline constexpr std::size_t kMostRows = 128;
+
+/// A trace that also notices when values that have history go on without it.
+struct Recording : tape::Trace {
+  bool escaped = false;
+  void on_escape(const Tensor& x, tape::Escape /*how*/) override { escaped = escaped || x.requires_grad(); }
+  void on_forward(const tape::Op& op, std::span<const Tensor* const> inputs, const Tensor& result) override;
 };
 
 /// A vector that is zero outside one range: a direction among the inputs, or weights for the outputs.
@@ -72,10 +86,13 @@ class Point {
   Sparse random_weights(std::mt19937_64& random, std::size_t first, std::size_t size) const;
   /// A random direction for a range of inputs, in proportion to their scales.
   Sparse random_direction(std::mt19937_64& random, std::size_t first, std::size_t size) const;
-  /// Tests what `rows` say of the slopes along `direction`. The ladder refers to all three.
-  Ladder ladder(const Sparse& direction, std::span<const Row> rows);
+  /// Tests what `rows` say of the slopes along `direction`. The ladder refers to all three. It goes on until it
+  /// knows them to within `wanted`, if it can.
+  Ladder ladder(const Sparse& direction, std::span<const Row> rows, double wanted = kInfinity);
   /// The function's own slope, whatever the tape says; empty where it has none.
   std::optional<Estimate> measure(const Sparse& direction, const Row& row);
+  /// The same from four calls around a step that is known to suit, with no estimate of its error.
+  double slope_at(const Sparse& direction, const Row& row, double step);
 
   const Part& input_at(std::size_t element) const;
   /// "input 0[1, 2]", "output[3]".
@@ -87,7 +104,7 @@ class Point {
   Values scale;  ///< Per element of x, what its steps are measured in; 0 if it is not finite.
   std::vector<Part> inputs, outputs;
   Tensors results;
-  tape::Trace trace;
+  Recording trace;
   double epsilon;    ///< Of the coarsest float type that the function uses.
   std::size_t work;  ///< The elements that one call touches.
 
@@ -95,6 +112,7 @@ class Point {
   Tensors leaves_at(const Sparse& direction, double step);
   Tensors call(const Tensors& leaves, tape::Trace* into) const;
   void find_precision();
+  void drop_distant_noise(const Sparse& direction, std::span<const Row> rows, std::vector<Claim>& claims);
   Ladder ladder(const Sparse& direction, std::span<const Row> rows, std::vector<Claim> claims);
   Claim claim(const Sparse& direction, const Row& row) const;
 

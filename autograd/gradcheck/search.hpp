@@ -19,7 +19,9 @@ struct Outcome {
   std::optional<Fault> fault;
   /// Why some derivative could not be checked; empty if all were.
   std::string doubt;
-  std::size_t derivatives = 0, directions = 0, kinks = 0;
+  /// Whether the only doubt is that differences of the whole function are too coarse.
+  bool only_coarse = false;
+  std::size_t derivatives = 0, directions = 0, bands = 0, kinks = 0;
 };
 
 Outcome search(Point& point);

@@ -2,6 +2,7 @@
 
 // The bridge to xtensor 0.24 to 0.27. docs/xtensor.md has examples.
 
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -95,6 +96,71 @@ auto xtensor_view(const Tensor& x) {
 template <Element T>
 auto mutable_xtensor_view(const Tensor& x) {
   return detail::core::leased_view<T>("mutable_xtensor_view", x);
+}
+
+namespace detail::core {
+
+template <class T>
+auto xtensor_views(const Tensor& x) {
+  return xtensor_view<T>(x);
+}
+
+template <class T>
+auto xtensor_views(const Tensors& tensors) {
+  std::vector<decltype(xtensor_view<T>(Tensor()))> views;
+  views.reserve(tensors.size());
+  for (const Tensor& x : tensors) views.push_back(xtensor_view<T>(x));
+  return views;
+}
+
+/// An expression or a number as a Tensor of T, or a tuple of them as Tensors.
+template <class T, class E>
+auto evaluated(const E& values) {
+  if constexpr (std::is_arithmetic_v<E>) {
+    return check::plain_tensor(static_cast<T>(values));
+  } else if constexpr (xt::is_xexpression<E>::value) {
+    return from_xtensor(values, {.dtype = dtype_of<T>});
+  } else {
+    return std::apply([](const auto&... each) { return Tensors{evaluated<T>(each)...}; }, values);
+  }
+}
+
+}  // namespace detail::core
+
+/// A `custom_op` on CPU tensors of T, written in xtensor. `forward(in)` and `backward(in, out, grad)` get read-only
+/// views, and return an expression, or a tuple of them for several outputs or gradients.
+template <std::floating_point T, class Forward, class Backward>
+auto xtensor_op(std::string name, Forward forward, Backward backward) {
+  using detail::core::evaluated, detail::core::xtensor_views;
+  auto on_tensors = [forward = std::move(forward)](const Tensors& in) mutable {
+    return evaluated<T>(forward(xtensor_views<T>(in)));
+  };
+  using Out = decltype(on_tensors(Tensors()));
+  return custom_op(std::move(name), std::move(on_tensors),
+                   [backward = std::move(backward)](const Tensors& in, const Out& out, const Out& grad) mutable {
+                     return evaluated<T>(backward(xtensor_views<T>(in), xtensor_views<T>(out), xtensor_views<T>(grad)));
+                   });
+}
+
+/// Checks a function of an xarray or xtensor against its hand-written gradient. `gradient(x)` is that of a number;
+/// `gradient(x, upstream)` is that of the sum of an array's elements times `upstream`.
+template <class F, class G, class X, class T = typename X::value_type>
+  requires xt::is_xexpression<X>::value && std::floating_point<T>
+[[nodiscard]] GradcheckReport gradcheck(F&& function, G&& gradient, const X& x, const GradcheckOptions& options = {}) {
+  using detail::core::evaluated;
+  using Array = xt::temporary_type_t<X>;
+  const auto forward = [&](const Tensors& in) { return evaluated<T>(function(Array(xtensor_view<T>(in[0])))); };
+  const auto backward = [&](const Tensors& in, const Tensor& /*out*/, const Tensor& grad) {
+    const Array at = xtensor_view<T>(in[0]);
+    if constexpr (std::is_invocable_v<G&, const Array&>) {
+      if (grad.numel() != 1)
+        throw Error("gradcheck: the function returns an array, so its gradient must take (x, upstream)");
+      return evaluated<T>(gradient(at)) * grad.reshape({});
+    } else {
+      return evaluated<T>(gradient(at, xt::xarray<T>(xtensor_view<T>(grad))));
+    }
+  };
+  return detail::check::run_plain(custom_op("the function", forward, backward), from_xtensor(x), options);
 }
 
 }  // namespace reel

@@ -268,7 +268,7 @@ class Search {
     const std::size_t size = probe.direction.values.size();
     const double wanted = std::min(std::ceil(3 * over * over), static_cast<double>(size));
     const std::size_t most = std::min(kMostBlocks, kWorkInBlocks / point_.work);
-    if (size == 1 || !std::isfinite(over) || blocks_ >= most) return false;
+    if (size == 1 || !std::isfinite(over) || blocks_ >= most || !outcome_.doubt.empty()) return false;
     const std::size_t count = std::min(static_cast<std::size_t>(wanted), std::max<std::size_t>(2, most / 4));
     for (std::size_t i = 0; i < count; ++i) {
       const std::size_t from = size * i / count, to = size * (i + 1) / count;

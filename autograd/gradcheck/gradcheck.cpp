@@ -83,6 +83,10 @@ GradcheckReport examine_whole(Point& point, const Outcome& outcome) {
   const Outcome there = search(*nearby);
   if (there.fault && !there.fault->isolated) return blame(*nearby, *there.fault);
   if (report && !there.doubt.empty()) return {Verdict::inconclusive, {}, "near a kink, " + there.doubt};
+  // Between the two slopes of a whole direction there is room for any one entry to be wrong.
+  if (report && there.kinks > 0 && there.directions > 0) {
+    return {Verdict::inconclusive, {}, "steps cross kinks, both here and at a point nearby"};
+  }
   return report;
 }
 

@@ -90,7 +90,7 @@ bool has_small_jumps(Point& point, const Fault& fault, const Row& row) {
     const double slope = std::min(abs(values[1] - values[0]), abs(values[6] - values[5])) / spacing;
     const double rounding = row.noise + point.epsilon * (abs(values[3]) + slope);
     // Teeth of this slope and a smaller jump would be so short that larger steps see past them.
-    if (!(roughest > std::max(gap / 200, 100 * rounding))) return false;
+    if (!(roughest > std::max(gap / 2000, 100 * rounding))) return false;
     if (spacing < std::max(1e-10, 100 * point.epsilon)) return roughest < 30 * gap;
     start += static_cast<double>(first) * spacing;
     Values finer{values[0]};
@@ -153,7 +153,8 @@ class Search {
   /// The error in a slope that a pass allows: a few tolerances of the input's largest entry. It is the same along a
   /// direction, where one wrong entry must still show, though it may move by only half its scale.
   double allowed(const Sparse& direction) const {
-    return (direction.values.size() == 1 ? 5 : 2.5) * point_.problem.tolerance * sizes_[input_of(direction)];
+    const bool is_column = direction.values.size() == 1 && direction.values[0] == point_.scale[direction.first];
+    return (is_column ? 5 : 2.5) * point_.problem.tolerance * sizes_[input_of(direction)];
   }
   /// The rows that must be resolved for a pass.
   std::size_t first_needed_row() const { return rows_.size() > kDenseRows ? kDenseRows : 0; }

@@ -1,17 +1,19 @@
 #pragma once
 
-// xtensor, as the op table's second opinion. Few expression types, since each is slow to compile.
+// xtensor, as the op table's second opinion.
 
 #if __has_include(<xtensor/containers/xarray.hpp>)
 #include <xtensor/containers/xarray.hpp>
 #include <xtensor/core/xmath.hpp>
 #include <xtensor/misc/xmanipulation.hpp>
+#include <xtensor/misc/xsort.hpp>
 #include <xtensor/views/xstrided_view.hpp>
 #include <xtensor/views/xview.hpp>
 #else
 #include <xtensor/xarray.hpp>
 #include <xtensor/xmanipulation.hpp>
 #include <xtensor/xmath.hpp>
+#include <xtensor/xsort.hpp>
 #include <xtensor/xstrided_view.hpp>
 #include <xtensor/xview.hpp>
 #endif
@@ -22,19 +24,33 @@ namespace test {
 
 using X = xt::xarray<double>;
 using Index = std::vector<std::size_t>;
-using Line = std::vector<double>;
+using Xs = const std::vector<X>&;
 
 X to_x(const Tensor& x);
 Tensor from_x(const X& x);
 
-/// `f` of each set of elements, after xtensor's broadcasting.
-Function each_element(std::function<double(const Line&)> f);
 /// An array whose element at each index is `f(index)`.
-Tensor generate(const Shape& shape, const std::function<double(Index)>& f);
-/// Replaces each line along `axis` with `f(line)`, which has `length` entries.
-Tensor each_line(const Tensor& x, int axis, int64_t length, const std::function<Line(const Line&)>& f);
-/// Reduces `axes` by calling `f` on their elements, in row-major order.
-Tensor each_group(const Tensor& x, const Index& axes, const std::function<double(const Line&)>& f);
-Line log_softmax_of(const Line& line);
+X generate(const Index& shape, const std::function<double(const Index&)>& f);
+
+/// Evaluates an expression. Assigning it to an X would do the same, but is much slower to compile.
+template <class Expression>
+X computed(const Expression& e) {
+  return generate(Index(e.shape().begin(), e.shape().end()),
+                  [&](const Index& i) { return static_cast<double>(e.element(i.begin(), i.end())); });
+}
+
+Tensor apply_formula(const std::function<X(Xs)>& formula, const Tensors& inputs);
+
+/// A row's reference, from a function that takes the inputs as `Xs` and returns an xtensor expression.
+template <class Formula>
+Function by_xtensor(Formula formula) {
+  return [=](const Tensors& inputs) { return apply_formula([&](Xs x) { return computed(formula(x)); }, inputs); };
+}
+
+// Expressions that several files need, compiled once.
+X reshaped(X x, const Index& shape);
+X with_axis(const X& x, std::size_t axis);
+X sum_of(const X& x, const Index& axes);
+X log_softmax_of(const X& x, std::size_t axis);
 
 }  // namespace test

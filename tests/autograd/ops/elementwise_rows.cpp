@@ -1,6 +1,5 @@
 // The op table's rows for elementwise ops, activations among them.
 
-#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -10,11 +9,12 @@ namespace test {
 namespace {
 
 using In = const Tensors&;
-using At = const Line&;
+using Of = const X&;
 
-Row unary(const std::string& name, Function call, double (*f)(double), double low = -2, double high = 2) {
+template <class Formula>
+Row unary(const std::string& name, Function call, Formula f, double low = -2, double high = 2) {
   const auto inputs = [=](int64_t n) { return Inputs{{{3, n}, low, high}}; };
-  return {name, inputs, std::move(call), each_element([=](At x) { return f(x[0]); })};
+  return {name, inputs, std::move(call), by_xtensor([=](Xs x) { return f(x[0]); })};
 }
 
 Inputs same_shapes(int64_t n) { return {{{3, n}}, {{3, n}}}; }
@@ -22,8 +22,7 @@ Inputs broadcast_shapes(int64_t n) { return {{{2, 1, n}}, positive({3, 1})}; }
 Inputs bias_shapes(int64_t n) { return {{{n, 5}}, positive({5})}; }
 Inputs whole_pairs(int64_t n) { return {indices({3, n}, 3), indices({n}, 3)}; }
 
-double logistic(double x) { return 1 / (1 + std::exp(-x)); }
-double truth(bool value) { return value ? 1 : 0; }
+auto logistic(Of x) { return 1 / (1 + xt::exp(-x)); }
 
 Row threaded(Row row) {
   row.large = 50001;
@@ -38,125 +37,123 @@ Tensor written(const Tensor& x, const std::function<void(Tensor&)>& write) {
 
 const bool added_functions = add_rows({
     unary(
-        "neg", [](In x) { return -x[0]; }, [](double x) { return -x; }),
+        "neg", [](In x) { return -x[0]; }, [](Of x) { return -x; }),
     unary(
-        "abs", [](In x) { return abs(x[0]); }, std::fabs),
+        "abs", [](In x) { return abs(x[0]); }, [](Of x) { return xt::abs(x); }),
     unary(
-        "square", [](In x) { return square(x[0]); }, [](double x) { return x * x; }),
+        "square", [](In x) { return square(x[0]); }, [](Of x) { return x * x; }),
     unary(
-        "floor", [](In x) { return floor(x[0]); }, std::floor),
+        "floor", [](In x) { return floor(x[0]); }, [](Of x) { return xt::floor(x); }),
     threaded(unary(
-        "exp", [](In x) { return exp(x[0]); }, std::exp)),
+        "exp", [](In x) { return exp(x[0]); }, [](Of x) { return xt::exp(x); })),
     unary(
-        "expm1", [](In x) { return expm1(x[0]); }, std::expm1),
+        "expm1", [](In x) { return expm1(x[0]); }, [](Of x) { return xt::expm1(x); }),
     unary(
-        "log", [](In x) { return log(x[0]); }, std::log, 0.1),
+        "log", [](In x) { return log(x[0]); }, [](Of x) { return xt::log(x); }, 0.1),
     unary(
-        "log1p", [](In x) { return log1p(x[0]); }, std::log1p, -0.8),
+        "log1p", [](In x) { return log1p(x[0]); }, [](Of x) { return xt::log1p(x); }, -0.8),
     unary(
-        "sqrt", [](In x) { return sqrt(x[0]); }, std::sqrt, 0.1),
+        "sqrt", [](In x) { return sqrt(x[0]); }, [](Of x) { return xt::sqrt(x); }, 0.1),
     unary(
-        "rsqrt", [](In x) { return rsqrt(x[0]); }, [](double x) { return 1 / std::sqrt(x); }, 0.1),
+        "rsqrt", [](In x) { return rsqrt(x[0]); }, [](Of x) { return 1 / xt::sqrt(x); }, 0.1),
     unary(
-        "sin", [](In x) { return sin(x[0]); }, std::sin, -20, 20),
+        "sin", [](In x) { return sin(x[0]); }, [](Of x) { return xt::sin(x); }, -20, 20),
     unary(
-        "cos", [](In x) { return cos(x[0]); }, std::cos, -20, 20),
+        "cos", [](In x) { return cos(x[0]); }, [](Of x) { return xt::cos(x); }, -20, 20),
     unary(
-        "tanh", [](In x) { return tanh(x[0]); }, std::tanh),
+        "tanh", [](In x) { return tanh(x[0]); }, [](Of x) { return xt::tanh(x); }),
     unary(
-        "erf", [](In x) { return erf(x[0]); }, std::erf, -4, 4),
+        "erf", [](In x) { return erf(x[0]); }, [](Of x) { return xt::erf(x); }, -4, 4),
     unary(
-        "erfc", [](In x) { return erfc(x[0]); }, std::erfc, -4, 4),
+        "erfc", [](In x) { return erfc(x[0]); }, [](Of x) { return xt::erfc(x); }, -4, 4),
     unary(
-        "pow 3", [](In x) { return pow(x[0], 3); }, [](double x) { return x * x * x; }),
+        "pow 3", [](In x) { return pow(x[0], 3); }, [](Of x) { return x * x * x; }),
     unary(
-        "pow 5", [](In x) { return pow(x[0], 5); }, [](double x) { return std::pow(x, 5); }),
+        "pow 5", [](In x) { return pow(x[0], 5); }, [](Of x) { return xt::pow(x, 5); }),
     unary(
-        "pow -2", [](In x) { return pow(x[0], -2); }, [](double x) { return 1 / (x * x); }, 0.5),
+        "pow -2", [](In x) { return pow(x[0], -2); }, [](Of x) { return 1 / (x * x); }, 0.5),
     unary(
-        "pow of a number", [](In x) { return pow(2, x[0]); }, std::exp2),
+        "pow of a number", [](In x) { return pow(2, x[0]); }, [](Of x) { return xt::exp2(x); }),
     unary(
         "arithmetic with numbers", [](In x) { return (2 - x[0]) * 3 / 4 + 1 / (x[0] + 3); },
-        [](double x) { return (2 - x) * 3 / 4 + 1 / (x + 3); }),
+        [](Of x) { return (2 - x) * 3 / 4 + 1 / (x + 3); }),
     unary(
-        "clamp to numbers", [](In x) { return clamp(x[0], -1, 0.5); },
-        [](double x) { return std::clamp(x, -1.0, 0.5); }),
+        "clamp to numbers", [](In x) { return clamp(x[0], -1, 0.5); }, [](Of x) { return xt::clip(x, -1.0, 0.5); }),
     unary(
-        "clamp from below", [](In x) { return clamp(x[0], {.min = 0.5}); }, [](double x) { return std::max(x, 0.5); }),
+        "clamp from below", [](In x) { return clamp(x[0], {.min = 0.5}); }, [](Of x) { return xt::maximum(x, 0.5); }),
     unary(
-        "isnan", [](In x) { return isnan(sqrt(x[0])); }, [](double x) { return truth(x < 0); }),
+        "isnan", [](In x) { return isnan(sqrt(x[0])); }, [](Of x) { return x < 0; }),
     unary(
-        "isfinite", [](In x) { return isfinite(1 / nn::relu(x[0])); }, [](double x) { return truth(x > 0); }),
+        "isfinite", [](In x) { return isfinite(1 / nn::relu(x[0])); }, [](Of x) { return x > 0; }),
     unary(
-        "clone", [](In x) { return x[0].clone(); }, [](double x) { return x; }),
+        "clone", [](In x) { return x[0].clone(); }, [](Of x) { return x; }),
 });
 
 const bool added_activations = add_rows({
     threaded(unary(
-        "relu", [](In x) { return nn::relu(x[0]); }, [](double x) { return std::max(x, 0.0); })),
+        "relu", [](In x) { return nn::relu(x[0]); }, [](Of x) { return xt::maximum(x, 0.0); })),
     unary(
         "sigmoid", [](In x) { return nn::sigmoid(x[0]); }, logistic, -8, 8),
     unary(
-        "relu_", [](In x) { return written(x[0], nn::relu_); }, [](double x) { return std::max(x, 0.0); }),
+        "relu_", [](In x) { return written(x[0], nn::relu_); }, [](Of x) { return xt::maximum(x, 0.0); }),
     unary(
         "sigmoid_", [](In x) { return written(x[0], nn::sigmoid_); }, logistic),
     unary(
-        "silu", [](In x) { return nn::silu(x[0]); }, [](double x) { return x * logistic(x); }, -8, 8),
+        "silu", [](In x) { return nn::silu(x[0]); }, [](Of x) { return x * logistic(x); }, -8, 8),
     unary(
         "softplus", [](In x) { return nn::softplus(x[0], {.beta = 2}); },
-        [](double x) { return std::log1p(std::exp(2 * x)) / 2; }),
+        [](Of x) { return xt::log1p(xt::exp(2 * x)) / 2; }),
     unary(
-        "gelu", [](In x) { return nn::gelu(x[0]); }, [](double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }, -6,
-        6),
+        "gelu", [](In x) { return nn::gelu(x[0]); }, [](Of x) { return x * xt::erfc(-x / std::sqrt(2)) / 2; }, -6, 6),
     unary(
         "gelu, approximate", [](In x) { return nn::gelu(x[0], {.approximate = true}); },
-        [](double x) { return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2; }),
+        [](Of x) { return x * (1 + xt::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2; }),
     unary(
-        "leaky_relu", [](In x) { return nn::leaky_relu(x[0], 0.25); }, [](double x) { return x > 0 ? x : x / 4; }),
+        "leaky_relu", [](In x) { return nn::leaky_relu(x[0], 0.25); }, [](Of x) { return xt::where(x > 0, x, x / 4); }),
     unary(
-        "elu", [](In x) { return nn::elu(x[0], 1.5); }, [](double x) { return x > 0 ? x : 1.5 * std::expm1(x); }),
+        "elu", [](In x) { return nn::elu(x[0], 1.5); }, [](Of x) { return xt::where(x > 0, x, 1.5 * xt::expm1(x)); }),
 });
 
 const bool added_arithmetic = add_rows({
-    {"add", same_shapes, [](In x) { return x[0] + x[1]; }, each_element([](At x) { return x[0] + x[1]; })},
+    {"add", same_shapes, [](In x) { return x[0] + x[1]; }, by_xtensor([](Xs x) { return x[0] + x[1]; })},
     threaded(
-        {"add a row", bias_shapes, [](In x) { return x[0] + x[1]; }, each_element([](At x) { return x[0] + x[1]; })}),
-    {"sub", broadcast_shapes, [](In x) { return x[0] - x[1]; }, each_element([](At x) { return x[0] - x[1]; })},
-    threaded(
-        {"mul", broadcast_shapes, [](In x) { return x[0] * x[1]; }, each_element([](At x) { return x[0] * x[1]; })}),
-    {"div", broadcast_shapes, [](In x) { return x[0] / x[1]; }, each_element([](At x) { return x[0] / x[1]; })},
-    {"pow", bias_shapes, [](In x) { return pow(x[1], x[0]); }, each_element([](At x) { return std::pow(x[1], x[0]); })},
+        {"add a row", bias_shapes, [](In x) { return x[0] + x[1]; }, by_xtensor([](Xs x) { return x[0] + x[1]; })}),
+    {"sub", broadcast_shapes, [](In x) { return x[0] - x[1]; }, by_xtensor([](Xs x) { return x[0] - x[1]; })},
+    threaded({"mul", broadcast_shapes, [](In x) { return x[0] * x[1]; }, by_xtensor([](Xs x) { return x[0] * x[1]; })}),
+    {"div", broadcast_shapes, [](In x) { return x[0] / x[1]; }, by_xtensor([](Xs x) { return x[0] / x[1]; })},
+    {"pow", bias_shapes, [](In x) { return pow(x[1], x[0]); }, by_xtensor([](Xs x) { return xt::pow(x[1], x[0]); })},
     {"maximum", same_shapes, [](In x) { return maximum(x[0], x[1]); },
-     each_element([](At x) { return std::max(x[0], x[1]); })},
+     by_xtensor([](Xs x) { return xt::maximum(x[0], x[1]); })},
     {"minimum", same_shapes, [](In x) { return minimum(x[0], x[1]); },
-     each_element([](At x) { return std::min(x[0], x[1]); })},
+     by_xtensor([](Xs x) { return xt::minimum(x[0], x[1]); })},
     {"clamp", [](int64_t n) { return Inputs{{{3, n}}, {{n}, -2, 1}, {{3, 1}, -1, 2}}; },
      [](In x) { return clamp(x[0], x[1], x[2]); },
-     each_element([](At x) { return std::min(std::max(x[0], x[1]), x[2]); })},
+     by_xtensor([](Xs x) { return xt::minimum(xt::maximum(x[0], x[1]), x[2]); })},
     {"where", [](int64_t n) { return Inputs{{{3, n}}, {{3, 1}}, mask({n})}; },
-     [](In x) { return where(x[2], x[0], x[1]); }, each_element([](At x) { return x[2] != 0 ? x[0] : x[1]; })},
+     [](In x) { return where(x[2], x[0], x[1]); }, by_xtensor([](Xs x) { return xt::where(x[2] > 0, x[0], x[1]); })},
     {"masked_fill", [](int64_t n) { return Inputs{{{3, n}}, mask({n})}; },
-     [](In x) { return masked_fill(x[0], x[1], -7); }, each_element([](At x) { return x[1] != 0 ? -7 : x[0]; })},
+     [](In x) { return masked_fill(x[0], x[1], -7); },
+     by_xtensor([](Xs x) { return xt::where(x[1] > 0, -7.0, x[0]); })},
     {"assignments", bias_shapes,
      [](In x) { return written(x[0] + 0 * x[1], [&](Tensor& y) { ((((y += x[1]) *= y) -= x[0]) /= x[1]); }); },
-     each_element([](At x) { return ((x[0] + x[1]) * (x[0] + x[1]) - x[0]) / x[1]; })},
+     by_xtensor([](Xs x) { return ((x[0] + x[1]) * (x[0] + x[1]) - x[0]) / x[1]; })},
     {"copy_ and fill_", bias_shapes,
      [](In x) {
        const Tensor y = x[0] * x[1];
        return written(y, [&](Tensor& z) { z.copy_(x[1]); }) * y + written(y, [](Tensor& z) { z.fill_(3); });
      },
-     each_element([](At x) { return x[0] * x[1] * x[1] + 3; })},
-    {"==", whole_pairs, [](In x) { return x[0] == x[1]; }, each_element([](At x) { return truth(x[0] == x[1]); })},
-    {"!=", whole_pairs, [](In x) { return x[0] != x[1]; }, each_element([](At x) { return truth(x[0] != x[1]); })},
-    {"<=", whole_pairs, [](In x) { return x[0] <= x[1]; }, each_element([](At x) { return truth(x[0] <= x[1]); })},
-    {">=", whole_pairs, [](In x) { return x[0] >= x[1]; }, each_element([](At x) { return truth(x[0] >= x[1]); })},
-    {"<", same_shapes, [](In x) { return x[0] < x[1]; }, each_element([](At x) { return truth(x[0] < x[1]); })},
-    {">", same_shapes, [](In x) { return x[0] > x[1]; }, each_element([](At x) { return truth(x[0] > x[1]); })},
+     by_xtensor([](Xs x) { return x[0] * x[1] * x[1] + 3; })},
+    {"==", whole_pairs, [](In x) { return x[0] == x[1]; }, by_xtensor([](Xs x) { return xt::equal(x[0], x[1]); })},
+    {"!=", whole_pairs, [](In x) { return x[0] != x[1]; }, by_xtensor([](Xs x) { return xt::not_equal(x[0], x[1]); })},
+    {"<=", whole_pairs, [](In x) { return x[0] <= x[1]; }, by_xtensor([](Xs x) { return x[0] <= x[1]; })},
+    {">=", whole_pairs, [](In x) { return x[0] >= x[1]; }, by_xtensor([](Xs x) { return x[0] >= x[1]; })},
+    {"<", same_shapes, [](In x) { return x[0] < x[1]; }, by_xtensor([](Xs x) { return x[0] < x[1]; })},
+    {">", same_shapes, [](In x) { return x[0] > x[1]; }, by_xtensor([](Xs x) { return x[0] > x[1]; })},
     {"logic", [](int64_t n) { return Inputs{mask({3, n}), mask({n}), mask({3, 1})}; },
      [](In x) { return (x[0] & ~x[1]) | ~x[2]; },
-     each_element([](At x) { return truth((x[0] != 0 && x[1] == 0) || x[2] == 0); })},
+     by_xtensor([](Xs x) { return (x[0] > 0 && xt::equal(x[1], 0)) || xt::equal(x[2], 0); })},
     threaded({"integer arithmetic", whole_pairs, [](In x) { return abs(x[0] * 3 - maximum(x[1], 1)) + pow(-x[0], 3); },
-              each_element([](At x) { return std::abs(x[0] * 3 - std::max(x[1], 1.0)) - x[0] * x[0] * x[0]; })}),
+              by_xtensor([](Xs x) { return xt::abs(x[0] * 3 - xt::maximum(x[1], 1.0)) - x[0] * x[0] * x[0]; })}),
 });
 
 }  // namespace

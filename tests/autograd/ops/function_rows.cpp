@@ -1,8 +1,6 @@
 // The op table's rows for further functions, rearrangements, sorting, products and linear algebra.
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "../../support/reference.hpp"
 
@@ -44,30 +42,19 @@ const bool added_functions = add_rows({
     {"atan2", broadcast_pair, [](Args x) { return atan2(x[0], x[1]); },
      [](Args x) { return from_x(xt::atan2(to_x(x[0]), to_x(x[1]))); }},
     {"logaddexp", broadcast_pair, [](Args x) { return logaddexp(x[0], x[1]); },
-     each_element([](const Line& v) { return std::log(std::exp(v[0]) + std::exp(v[1])); })},
+     by_xtensor([](Xs v) { return xt::log(xt::exp(v[0]) + xt::exp(v[1])); })},
     {"remainder", [](int64_t n) { return Inputs{{{2, n}, -5, 5}, positive({n})}; }, [](Args x) { return x[0] % x[1]; },
-     each_element([](const Line& v) { return v[0] - v[1] * std::floor(v[0] / v[1]); })},
+     by_xtensor([](Xs v) { return v[0] - v[1] * xt::floor(v[0] / v[1]); })},
     {"lerp", [](int64_t n) { return Inputs{{{2, n}}, {{2, 1}}, {{n}}}; }, [](Args x) { return lerp(x[0], x[1], x[2]); },
-     each_element([](const Line& v) { return std::lerp(v[0], v[1], v[2]); })},
+     by_xtensor([](Xs v) { return (1 - v[2]) * v[0] + v[2] * v[1]; })},
     {"nan_to_num", [](int64_t n) { return Inputs{{{2, n}}, mask({n})}; },
      [](Args x) { return nan_to_num(where(x[1], x[0], kNan), {.nan = 3}); },
-     each_element([](const Line& v) { return v[1] != 0 ? v[0] : 3; })},
+     by_xtensor([](Xs v) { return xt::where(v[1] > 0, v[0], 3.0); })},
 });
 
 /// Empty shapes are checked without xtensor, in edge_cases.cpp.
 const std::vector<int64_t> kNotEmpty = {1, 2, 3, 17};
 const std::vector<int64_t> kSmall = {0, 1, 3, 17};
-
-/// A reference that replaces each line along axis 1 with `f(line)`, which has `length(n)` entries.
-Function along_rows(const std::function<Line(Line)>& f,
-                    const std::function<int64_t(int64_t)>& length = std::identity()) {
-  return [=](Args x) { return each_line(x[0], 1, length(x[0].size(1)), f); };
-}
-
-Line sorted(Line line) {
-  std::ranges::sort(line);
-  return line;
-}
 
 const bool added_rearrangements = add_rows({
     {"T", block, [](Args x) { return x[0].T(); }, [](Args x) { return from_x(xt::transpose(to_x(x[0]))); }, kNotEmpty},
@@ -82,14 +69,7 @@ const bool added_rearrangements = add_rows({
      },
      kNotEmpty},
     {"tile", block, [](Args x) { return tile(x[0], {2, 1}); },
-     along_rows(
-         [](Line line) {
-           const Line once = line;
-           line.insert(line.end(), once.begin(), once.end());
-           return line;
-         },
-         [](int64_t n) { return 2 * n; }),
-     kSmall},
+     by_xtensor([](Xs x) { return xt::concatenate(xt::xtuple(x[0], x[0]), 1); }), kSmall},
     {"unbind", block, [](Args x) { return stack(unbind(x[0], -1)); },
      [](Args x) { return from_x(xt::transpose(to_x(x[0]), Index{2, 0, 1})); }, kNotEmpty},
     {"diagonal", block, [](Args x) { return diagonal(x[0], 1, 1, 2); },
@@ -104,15 +84,14 @@ const bool added_rearrangements = add_rows({
      [](Args x) { return from_x(xt::diff(to_x(x[0]), 2, 1)); },
      {3, 4, 17}},
     {"meshgrid", [](int64_t n) { return Inputs{{{n}}, {{2}}}; }, [](Args x) { return stack(meshgrid(x)); },
-     [](Args x) { return generate({2, x[0].numel(), 2}, [&](Index i) { return to_x(x[i[0]])(i[1 + i[0]]); }); },
+     [](Args x) {
+       return from_x(generate({2, to_x(x[0]).size(), 2}, [&](Index i) { return to_x(x[i[0]])(i[1 + i[0]]); }));
+     },
      kSmall},
-    {"sort", block, [](Args x) { return sort(x[0], 1).values; }, along_rows(sorted), kSmall},
+    {"sort", block, [](Args x) { return sort(x[0], 1).values; }, by_xtensor([](Xs x) { return xt::sort(x[0], 1); }),
+     kSmall},
     {"cumprod", [](int64_t n) { return Inputs{{{2, n, 3}, -1.5, 1.5}}; }, [](Args x) { return cumprod(x[0], 1); },
-     along_rows([](Line line) {
-       std::partial_sum(line.begin(), line.end(), line.begin(), std::multiplies());
-       return line;
-     }),
-     kSmall},
+     by_xtensor([](Xs x) { return xt::cumprod(x[0], 1); }), kSmall},
     {"scatter", [](int64_t n) { return Inputs{{{4, 3}}, indices({n, 2}, 4), {{n, 2}}}; },
      [](Args x) { return scatter(x[0], 0, x[1], x[2]); },
      [](Args x) {
@@ -133,10 +112,10 @@ const bool added_products = add_rows({
     {"cross", [](int64_t n) { return Inputs{{{n, 3}}, {{3}}}; }, [](Args x) { return cross(x[0], x[1]); },
      [](Args x) {
        const X a = to_x(x[0]), b = to_x(x[1]);
-       return generate(x[0].shape(), [&](Index i) {
+       return from_x(generate({a.shape(0), 3}, [&](Index i) {
          const std::size_t j = (i[1] + 1) % 3, k = (i[1] + 2) % 3;
          return a(i[0], j) * b(k) - a(i[0], k) * b(j);
-       });
+       }));
      },
      kSmall},
     {"einsum", [](int64_t n) { return Inputs{{{2, 3, n}}, {{n, n}}, {{2, n}}}; },

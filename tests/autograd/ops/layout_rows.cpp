@@ -9,81 +9,66 @@ using Args = const Tensors&;
 
 Inputs one_block(int64_t n) { return {{{2, n, 6}}}; }
 
-/// A reference that reads the first input at `place(index)`, or gives `otherwise` if that is outside it.
-Function reading(const std::function<Shape(Args)>& shape, const std::function<void(Index&)>& place,
-                 double otherwise = 0) {
-  return [=](Args in) {
-    const X x = to_x(in[0]);
-    return generate(shape(in), [&](Index i) {
-      place(i);
-      for (std::size_t axis = 0; axis < i.size(); ++axis) {
-        if (i[axis] >= x.shape()[axis]) return otherwise;
-      }
-      return x[i];
-    });
-  };
-}
-
-Function reshaped_to(const std::function<Shape(int64_t n)>& shape) {
-  return [=](Args in) { return from_data(in[0].to_vector<double>(), shape(in[0].size(1))); };
-}
-
-Function triangle(bool lower, int diagonal) {
-  return reading([](Args x) { return x[0].shape(); },
-                 [=](Index& i) {
-                   const auto above = static_cast<int>(i[2] - i[1]);
-                   if (lower ? above > diagonal : above < diagonal) i[0] = SIZE_MAX;
-                 });
-}
+/// Ones in the shape of a block's last two axes, since xtensor's tril and triu work on the first two.
+X ones_matrix(const X& block) { return computed(xt::ones<double>(Index{block.shape(1), block.shape(2)})); }
 
 const bool added_views = add_rows({
     {"reshape", one_block, [](Args x) { return reshape(x[0], {3, -1, 4}); },
-     reshaped_to([](int64_t n) { return Shape{3, n, 4}; })},
+     by_xtensor([](Xs x) { return reshaped(x[0], {3, x[0].shape(1), 4}); })},
     {"flatten", one_block, [](Args x) { return flatten(x[0], 1); },
-     reshaped_to([](int64_t n) { return Shape{2, 6 * n}; })},
+     by_xtensor([](Xs x) { return reshaped(x[0], {2, 6 * x[0].shape(1)}); })},
     {"squeeze and unsqueeze", one_block, [](Args x) { return squeeze(unsqueeze(unsqueeze(x[0], 0), -1), 0); },
-     reshaped_to([](int64_t n) { return Shape{2, n, 6, 1}; })},
+     by_xtensor([](Xs x) { return with_axis(x[0], 3); })},
     {"contiguous", one_block, [](Args x) { return contiguous(x[0]); }, [](Args x) { return x[0]; }},
     {"transpose", one_block, [](Args x) { return transpose(x[0], 0, -1); },
-     reading([](Args x) { return Shape{6, x[0].size(1), 2}; }, [](Index& i) { i = {i[2], i[1], i[0]}; })},
+     by_xtensor([](Xs x) { return xt::transpose(x[0], Index{2, 1, 0}); })},
     {"permute", one_block, [](Args x) { return permute(x[0], {1, -1, 0}); },
-     reading([](Args x) { return Shape{x[0].size(1), 6, 2}; }, [](Index& i) { i = {i[2], i[0], i[1]}; })},
+     by_xtensor([](Xs x) { return xt::transpose(x[0], Index{1, 2, 0}); })},
     {"expand", [](int64_t n) { return Inputs{{{n, 1}}}; }, [](Args x) { return expand(x[0], {2, -1, 3}); },
-     reading([](Args x) { return Shape{2, x[0].size(0), 3}; }, [](Index& i) { i = {i[1], 0}; })},
+     by_xtensor([](Xs x) { return xt::broadcast(x[0], Index{2, x[0].shape(0), 3}); })},
     {"slice", one_block, [](Args x) { return slice(x[0], -1, -5, 100, 2); },
-     reading([](Args x) { return x[0].shape().with(2, 3); }, [](Index& i) { i[2] = 1 + 2 * i[2]; })},
+     by_xtensor([](Xs x) { return xt::strided_view(x[0], {xt::ellipsis(), xt::range(1, 6, 2)}); })},
     {"index", one_block, [](Args x) { return x[0][-1]; },
-     reading([](Args x) { return x[0].shape().without(0); }, [](Index& i) { i = {1, i[0], i[1]}; })},
+     by_xtensor([](Xs x) { return xt::strided_view(x[0], {1, xt::ellipsis()}); })},
     {"split and cat", one_block,
      [](Args x) {
        const Tensors parts = split(x[0], 4, 2);
        return cat({parts.back(), parts.front(), parts.back()}, -1);
      },
-     reading([](Args x) { return x[0].shape().with(2, 8); }, [](Index& i) { i[2] = (i[2] + 4) % 6; })},
+     by_xtensor([](Xs x) {
+       const X tail = computed(xt::strided_view(x[0], {xt::ellipsis(), xt::range(4, 6)}));
+       return computed(xt::concatenate(xt::xtuple(tail, x[0]), 2));
+     })},
     {"stack", [](int64_t n) { return Inputs{{{n, 3}}, {{n, 3}}}; }, [](Args x) { return stack(x, 1); },
-     [](Args x) {
-       const X parts[] = {to_x(x[0]), to_x(x[1])};
-       return generate({x[0].size(0), 2, 3}, [&](Index i) { return parts[i[1]](i[0], i[2]); });
-     }},
-    {"pad", one_block, [](Args x) { return pad(x[0], {-1, 2, 3, 0}, 7); },
-     reading([](Args x) { return Shape{2, x[0].size(1) + 3, 7}; }, [](Index& i) { i = {i[0], i[1] - 3, i[2] + 1}; },
-             7)},
-    {"tril", one_block, [](Args x) { return tril(x[0], 1); }, triangle(true, 1)},
-    {"triu", one_block, [](Args x) { return triu(x[0], -2); }, triangle(false, -2)},
+     by_xtensor([](Xs x) { return xt::stack(xt::xtuple(x[0], x[1]), 1); })},
+    {"pad", one_block, [](Args x) { return pad(x[0], {-1, 2, 3, 0}, 7); }, by_xtensor([](Xs x) {
+       // xt::pad in xtensor 0.24 takes every xarray to have four axes.
+       const X above = computed(xt::broadcast(7.0, Index{2, 3, 6}));
+       const X taller = computed(xt::concatenate(xt::xtuple(above, x[0]), 1));
+       const X beside = computed(xt::broadcast(7.0, Index{2, taller.shape(1), 2}));
+       const X cropped = computed(xt::strided_view(taller, {xt::ellipsis(), xt::range(1, 6)}));
+       return computed(xt::concatenate(xt::xtuple(cropped, beside), 2));
+     })},
+    {"tril", one_block, [](Args x) { return tril(x[0], 1); },
+     by_xtensor([](Xs x) { return x[0] * computed(xt::tril(ones_matrix(x[0]), 1)); })},
+    {"triu", one_block, [](Args x) { return triu(x[0], -2); },
+     by_xtensor([](Xs x) { return x[0] * computed(xt::triu(ones_matrix(x[0]), -2)); })},
 });
 
+// xtensor has no expression that gathers or scatters along an axis.
 Tensor picked(Args in, int axis, bool per_element) {
   const X x = to_x(in[0]), index = to_x(in[1]);
-  return generate(per_element ? in[1].shape() : in[0].shape().with(axis, in[1].numel()), [&](Index i) {
+  const Shape shape = per_element ? in[1].shape() : in[0].shape().with(axis, in[1].numel());
+  return from_x(generate(Index(shape.begin(), shape.end()), [&](Index i) {
     i[axis] = static_cast<std::size_t>(per_element ? index[i] : index(i[axis]));
     return x[i];
-  });
+  }));
 }
 
 Tensor scattered(Args in, int axis) {
   X x = to_x(in[0]);
   const X index = to_x(in[1]), source = to_x(in[2]);
-  generate(in[1].shape(), [&](const Index& i) {
+  generate(Index(index.shape().begin(), index.shape().end()), [&](const Index& i) {
     Index to = i;
     to[axis] = static_cast<std::size_t>(index[i]);
     return x[to] += source[i];
@@ -130,42 +115,30 @@ std::vector<Row> indexing_rows() {
                   {1, 3, 17}});
   rows.push_back({"one_hot", [](int64_t n) { return Inputs{indices({2, n}, 4)}; },
                   [](Args x) { return one_hot(x[0], 4); },
-                  [](Args x) {
-                    const X labels = to_x(x[0]);
-                    return generate(x[0].shape().inserting(2, 4),
-                                    [&](Index i) { return labels(i[0], i[1]) == static_cast<double>(i[2]) ? 1 : 0; });
-                  }});
+                  by_xtensor([](Xs x) { return xt::equal(with_axis(x[0], 2), computed(xt::arange(4))); })});
   return rows;
 }
 
 const bool added_indexing = add_rows(indexing_rows());
 
-/// The sum over k of a[..., i, k] b[..., k, j], with xtensor's broadcasting.
-Tensor reference_product(const Tensor& a, const Tensor& b) {
-  const Tensor terms = each_element([](const Line& x) { return x[0] * x[1]; })({a.unsqueeze(-1), b.unsqueeze(-3)});
-  return each_group(terms, {static_cast<std::size_t>(terms.ndim() - 2)}, [](const Line& x) {
-    double result = 0;
-    for (const double term : x) result += term;
-    return result;
-  });
+/// The sum over k of a[..., i, k] b[..., k, j]. A vector has no i, or no j.
+X matrix_product(const X& a, const X& b) {
+  if (b.dimension() == 1) return sum_of(computed(a * b), {a.dimension() - 1});
+  const X left = with_axis(a, a.dimension()), right = a.dimension() == 1 ? b : with_axis(b, b.dimension() - 2);
+  const X terms = computed(left * right);
+  return sum_of(terms, {terms.dimension() - 2});
 }
 
 Row product(const std::string& name, const std::function<Inputs(int64_t)>& inputs, int64_t large = 0) {
   Row row{"matmul, " + name, inputs, [](Args x) { return matmul(x[0], x[1]); },
-          [](Args x) {
-            const bool row_vector = x[0].ndim() == 1, column_vector = x[1].ndim() == 1;
-            Tensor result =
-                reference_product(row_vector ? x[0].unsqueeze(0) : x[0], column_vector ? x[1].unsqueeze(1) : x[1]);
-            if (row_vector) result = result.squeeze(-2);
-            return column_vector ? result.squeeze(-1) : result;
-          }};
+          by_xtensor([](Xs x) { return matrix_product(x[0], x[1]); })};
   row.large = large;
   return row;
 }
 
-Tensor reference_linear(Args x) {
-  const Tensor result = reference_product(x[0], x[1].transpose(0, 1));
-  return x.size() > 2 ? each_element([](const Line& v) { return v[0] + v[1]; })({result, x[2]}) : result;
+X affine(Xs x) {
+  const X result = matrix_product(x[0], computed(xt::transpose(x[1], Index{1, 0})));
+  return x.size() > 2 ? computed(result + x[2]) : result;
 }
 
 const bool added_products = add_rows({
@@ -186,12 +159,12 @@ const bool added_products = add_rows({
     {.name = "linear",
      .inputs = [](int64_t n) { return Inputs{{{n, 9}}, {{7, 9}}, {{7}}}; },
      .call = [](Args x) { return nn::linear(x[0], x[1], x[2]); },
-     .reference = reference_linear,
+     .reference = by_xtensor(affine),
      .large = 10001},
     {"linear, inputs", [](int64_t n) { return Inputs{{{2, 1, n}}, {{5, n}}, {{5}}}; },
-     [](Args x) { return nn::linear(x[0], x[1], x[2]); }, reference_linear},
+     [](Args x) { return nn::linear(x[0], x[1], x[2]); }, by_xtensor(affine)},
     {"linear, no bias, used twice", [](int64_t n) { return Inputs{{{5, 4}}, {{n, 4}}}; },
-     [](Args x) { return (nn::linear(x[0], x[1]) + nn::linear(x[0], x[1])) / 2; }, reference_linear},
+     [](Args x) { return (nn::linear(x[0], x[1]) + nn::linear(x[0], x[1])) / 2; }, by_xtensor(affine)},
 });
 
 }  // namespace

@@ -1,8 +1,6 @@
 // The op table's rows for ops that work along axes.
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "../../support/reference.hpp"
 
@@ -10,19 +8,38 @@ namespace test {
 namespace {
 
 using Reducer = Tensor (*)(const Tensor&, const Axes&, bool);
+using Of = const X&;
+using Over = const Index&;
 
-double total(const Line& x) { return std::accumulate(x.begin(), x.end(), 0.0); }
-double average(const Line& x) { return total(x) / static_cast<double>(x.size()); }
-double squares(const Line& x, double centre) {
-  return std::accumulate(x.begin(), x.end(), 0.0,
-                         [=](double sum, double v) { return sum + (v - centre) * (v - centre); });
+X product(Of x, Over axes) { return computed(xt::prod(x, axes)); }
+
+/// xt::variance misapplies `ddof` over axes in xtensor 0.24.
+X variance(Of x, Over axes) {
+  X centre = computed(xt::mean(x, axes));
+  for (const std::size_t axis : axes) centre = with_axis(centre, axis);
+  const std::size_t count = x.size() / centre.size();
+  return computed(sum_of(computed(xt::square(x - centre)), axes) / (count - 1));
 }
-double variance(const Line& x) { return squares(x, average(x)) / static_cast<double>(x.size() - 1); }
+
+/// xtensor's argmax takes one axis, so the elements of each group are first made a row of a matrix.
+X first_largest(Of x, Over axes) {
+  Index order, kept;
+  std::size_t groups = 1;
+  for (std::size_t axis = 0; axis < x.dimension(); ++axis) {
+    if (std::ranges::count(axes, axis) > 0) continue;
+    order.push_back(axis);
+    kept.push_back(x.shape(axis));
+    groups *= x.shape(axis);
+  }
+  order.insert(order.end(), axes.begin(), axes.end());
+  const X matrix = reshaped(computed(xt::transpose(x, order)), {groups, x.size() / groups});
+  return reshaped(computed(xt::argmax(matrix, 1)), kept);
+}
 
 struct Kind {
   const char* name;
   Reducer call;
-  double (*reference)(const Line&);
+  X (*reference)(Of, Over);
   int64_t smallest = 0;
   Input values = {};
 };
@@ -40,7 +57,7 @@ std::vector<Row> reduction_rows(const std::vector<Kind>& kinds) {
       };
       Row row{std::string(kind.name) + " over " + to_string(given), inputs,
               [=](const Tensors& x) { return kind.call(x[0], given, false); },
-              [=](const Tensors& x) { return each_group(x[0], axes, kind.reference); }};
+              by_xtensor([=](Xs x) { return kind.reference(x[0], axes); })};
       std::erase_if(row.sizes, [&](int64_t n) { return n < kind.smallest || n == 16; });
       if (kind.call == Reducer{sum} || kind.call == Reducer{max}) row.large = axes[0] == 1 ? 6001 : 40001;
       rows.push_back(row);
@@ -50,61 +67,46 @@ std::vector<Row> reduction_rows(const std::vector<Kind>& kinds) {
 }
 
 const bool added_reductions = add_rows(reduction_rows({
-    {"sum", sum, total},
-    {"sum of integers", sum, total, 0, indices({}, 1000)},
-    {"mean", mean, average, 1},
-    {"prod",
-     prod,
-     [](const Line& x) { return std::accumulate(x.begin(), x.end(), 1.0, std::multiplies()); },
-     0,
-     {{}, 0.9, 1.1}},
-    {"max", max, [](const Line& x) { return std::ranges::max(x); }, 1},
-    {"min", min, [](const Line& x) { return std::ranges::min(x); }, 1},
-    {"argmax", argmax, [](const Line& x) { return static_cast<double>(std::ranges::max_element(x) - x.begin()); }, 1},
-    {"argmin of integers", argmin,
-     [](const Line& x) { return static_cast<double>(std::ranges::min_element(x) - x.begin()); }, 1, indices({}, 9)},
-    {"norm", norm, [](const Line& x) { return std::sqrt(squares(x, 0)); }},
+    {"sum", sum, sum_of},
+    {"sum of integers", sum, sum_of, 0, indices({}, 1000)},
+    {"mean", mean, [](Of x, Over axes) { return computed(xt::mean(x, axes)); }, 1},
+    {"prod", prod, product, 0, {{}, 0.9, 1.1}},
+    {"max", max, [](Of x, Over axes) { return computed(xt::amax(x, axes)); }, 1},
+    {"min", min, [](Of x, Over axes) { return computed(xt::amin(x, axes)); }, 1},
+    {"argmax", argmax, first_largest, 1},
+    {"argmin of integers", argmin, [](Of x, Over axes) { return first_largest(computed(-x), axes); }, 1,
+     indices({}, 9)},
+    {"norm", norm, [](Of x, Over axes) { return computed(xt::sqrt(sum_of(computed(x * x), axes))); }},
     {"var", [](const Tensor& x, const Axes& axes, bool keep) { return var(x, axes, keep); }, variance, 2},
     {"stddev", [](const Tensor& x, const Axes& axes, bool keep) { return stddev(x, axes, keep); },
-     [](const Line& x) { return std::sqrt(variance(x)); }, 2},
-    {"logsumexp", logsumexp, [](const Line& x) { return x[0] - log_softmax_of(x)[0]; }, 1},
-    {"any", any, [](const Line& x) { return total(x) > 0 ? 1.0 : 0.0; }, 0, mask({})},
-    {"all", all, [](const Line& x) { return total(x) == static_cast<double>(x.size()) ? 1.0 : 0.0; }, 0, mask({})},
+     [](Of x, Over axes) { return computed(xt::sqrt(variance(x, axes))); }, 2},
+    {"logsumexp", logsumexp, [](Of x, Over axes) { return computed(xt::log(sum_of(computed(xt::exp(x)), axes))); }, 1},
+    {"any", any, [](Of x, Over axes) { return computed(sum_of(x, axes) > 0); }, 0, mask({})},
+    {"all", all, product, 0, mask({})},
 }));
 
-Line softmax_of(const Line& line) {
-  Line result = log_softmax_of(line);
-  for (double& value : result) value = std::exp(value);
-  return result;
-}
-
-Line running_sums(const Line& line) {
-  Line result = line;
-  std::partial_sum(line.begin(), line.end(), result.begin());
-  return result;
+X smallest_third(Of x, int axis) {
+  const X sorted = xt::sort(x, axis);
+  xt::xstrided_slice_vector slices(x.dimension(), xt::all());
+  slices[axis] = xt::range(0, static_cast<std::ptrdiff_t>((x.shape(axis) + 2) / 3));
+  return computed(xt::strided_view(sorted, slices));
 }
 
 std::vector<Row> line_rows() {
   std::vector<Row> rows;
   for (const int axis : {0, 1, 2}) {
     const auto inputs = [=](int64_t n) { return Inputs{{Shape{2, 9, 3}.with(axis, n)}}; };
-    const auto add = [&](const std::string& name, Tensor (*call)(const Tensor&, Axis), Line (*reference)(const Line&)) {
+    const auto add = [&](const std::string& name, Tensor (*call)(const Tensor&, Axis), Function reference) {
       rows.push_back({name + " along " + std::to_string(axis), inputs,
-                      [=](const Tensors& x) { return call(x[0], axis); },
-                      [=](const Tensors& x) { return each_line(x[0], axis, x[0].size(axis), reference); }});
+                      [=](const Tensors& x) { return call(x[0], axis); }, std::move(reference)});
       rows.back().large = 5001;
     };
-    add("softmax", softmax, softmax_of);
-    add("log_softmax", log_softmax, log_softmax_of);
-    add("cumsum", cumsum, running_sums);
-    const auto ascending = [](const Line& line) {
-      Line result = line;
-      std::ranges::sort(result);
-      return result;
-    };
+    add("softmax", softmax, by_xtensor([=](Xs x) { return xt::exp(log_softmax_of(x[0], axis)); }));
+    add("log_softmax", log_softmax, by_xtensor([=](Xs x) { return log_softmax_of(x[0], axis); }));
+    add("cumsum", cumsum, by_xtensor([=](Xs x) { return xt::cumsum(x[0], axis); }));
     rows.push_back({"topk along " + std::to_string(axis), inputs,
                     [=](const Tensors& x) { return topk(x[0], (x[0].size(axis) + 2) / 3, axis, false).values; },
-                    [=](const Tensors& x) { return each_line(x[0], axis, (x[0].size(axis) + 2) / 3, ascending); }});
+                    by_xtensor([=](Xs x) { return smallest_third(x[0], axis); })});
     rows.back().large = 1001;
   }
   return rows;

@@ -97,9 +97,11 @@ TEST_CASE_TEMPLATE("functions of two numbers agree with the C library over the w
 }
 
 TEST_CASE("log2 and log10 hit exact powers") {
-  CHECK(equal(log2(make({0x1p-149, 0.125, 1.0, 8.0, 0x1p100})), {-149, -3, 0, 3, 100}));
-  CHECK(equal(log2(make({0x1p-1074, 8.0, 0x1p1000}, DType::f64)), {-1074, 3, 1000}));
-  CHECK(equal(log10(make({1, 10, 100}, DType::f64)), {0, 1, 2}));
+  // CUDA documents an error of 1 ulp for these, with no exception for exact powers.
+  const double ulp = device().is_cuda() ? 0x1p-52 : 0, float_ulp = device().is_cuda() ? 0x1p-23 : 0;
+  CHECK(close(log2(make({0x1p-149, 0.125, 1.0, 8.0, 0x1p100})), {-149, -3, 0, 3, 100}, float_ulp));
+  CHECK(close(log2(make({0x1p-1074, 8.0, 0x1p1000}, DType::f64)), {-1074, 3, 1000}, ulp));
+  CHECK(close(log10(make({1, 10, 100}, DType::f64)), {0, 1, 2}, ulp));
 }
 
 TEST_CASE("integers stay exact in remainder, sign, round and ceil") {

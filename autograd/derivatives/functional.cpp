@@ -111,8 +111,8 @@ std::vector<Tensors> jacobians(const Function& f, const Tensors& inputs, Derivat
   if (are_floats && 2 * total_size(own) + 2 < total_size(outputs)) {
     try {
       return blocks_by_columns(outputs, own, options.create_graph);
-    } catch (
-        const BackwardError&) {  // NOLINT(bugprone-empty-catch): a custom op has no second derivative, so rows it is.
+    } catch (const BackwardError&) {
+      return blocks_of(outputs, own, options.create_graph);  // A custom op has no second derivative.
     }
   }
   return blocks_of(outputs, own, options.create_graph);

@@ -78,6 +78,7 @@ Tensor plain_tensor(const Values& values) {
 
 /// Calls `gradient(arguments...)`, or `gradient(arguments..., out)` with zeros to write to.
 template <class T, class G, class... Arguments>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the gradient may change its arguments.
 Tensor plain_gradient(G& gradient, std::size_t size, Arguments... arguments) {
   if constexpr (std::is_invocable_v<G&, Arguments&...>) {
     return plain_tensor(gradient(arguments...));

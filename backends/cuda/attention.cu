@@ -81,8 +81,9 @@ struct Patch {
   static REEL_DEVICE int left() { return static_cast<int>(threadIdx.x) % kAcross * kPatch; }
   static REEL_DEVICE Patch zeros() {
     Patch patch;
-    REEL_EACH (i)
-      for (auto& entry : patch.at[i]) entry = 0;
+    for (auto& row : patch.at) {
+      for (auto& entry : row) entry = 0;
+    }
     return patch;
   }
 

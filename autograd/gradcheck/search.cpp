@@ -133,8 +133,8 @@ class Search {
   struct Probe {
     Sparse direction;
     bool needed;  ///< Whether a pass rests on it. The others only look for faults.
-    std::optional<Ladder> ladder = {};
-    std::vector<Finding> findings = {};
+    std::optional<Ladder> ladder;
+    std::vector<Finding> findings;
   };
 
   struct Narrowed {
@@ -204,7 +204,9 @@ class Search {
   }
 
   Probe& add_probe(Sparse direction, bool needed = true) {
-    Probe& probe = probes_.emplace_back(Probe{std::move(direction), needed});
+    Probe& probe = probes_.emplace_back();
+    probe.direction = std::move(direction);
+    probe.needed = needed;
     const bool capped = needed && probe.direction.values.size() > 1 && allowed(probe.direction) > 0;
     probe.ladder = point_.ladder(probe.direction, rows_, capped ? allowed(probe.direction) : kInfinity);
     return probe;

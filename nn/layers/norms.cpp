@@ -4,6 +4,7 @@
 
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
+#include "batch_norm.hpp"
 #include "composite.hpp"
 #include "standardize.hpp"
 
@@ -160,18 +161,17 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
     fail("group_norm: expected shape (N, C, ...) with C a multiple of the {} groups, got {}", groups, x.shape());
   }
   const int64_t channels = x.shape()[1], samples = x.shape()[0], positions = x.shape().product(2, x.ndim());
-  const auto per_channel = [&](const Tensor& values) {
-    if (values.shape() != Shape{channels}) {
-      fail("group_norm: an input of shape {} needs a weight and a bias of shape ({}), got {}", x.shape(), channels,
-           values.shape());
-    }
-    return unsqueeze(values, 1);
-  };
-  Tensor y = layer_norm(reshape(x, {samples, groups, channels / groups * positions}), {}, {}, {.eps = eps});
-  y = reshape(y, {samples, channels, positions});
-  if (weight.defined()) y = std::move(y) * per_channel(weight);
-  if (bias.defined()) y = std::move(y) + per_channel(bias);
-  return reshape(y, x.shape());
+  for (const Tensor* given : {&weight, &bias}) {
+    if (!given->defined() || given->shape() == Shape{channels}) continue;
+    fail("group_norm: an input of shape {} needs a weight and a bias of shape ({}), got {}", x.shape(), channels,
+         given->shape());
+  }
+  const Tensor rows = reshape(x, {samples, groups, channels / groups * positions});
+  Tensor y = reshape(layer_norm(rows, {}, {}, {.eps = eps}), x.shape());
+  if (!weight.defined() && !bias.defined()) return y;
+  // With these statistics, batch_norm only scales and shifts each channel, and does so in one pass.
+  const TensorOptions like{y.dtype(), y.device()};
+  return batch_norm(y, zeros({channels}, like), ones({channels}, like), weight, bias, {.eps = 0});
 }
 
 GroupNorm::GroupNorm(int64_t groups, int64_t channels, const GroupNormOptions& options)

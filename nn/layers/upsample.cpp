@@ -22,7 +22,6 @@ Tensor tabulated(int64_t count, const Tensor& model, Entry entry) {
   return Tensor(values).to(model.device());
 }
 
-/// Resizes axis 1 or 2 of images that have their channels last.
 Tensor resized(const Tensor& x, int axis, int64_t size, const InterpolateOptions& options) {
   const int64_t old = x.shape()[axis];
   const double ratio =
@@ -45,7 +44,7 @@ Tensor resized(const Tensor& x, int axis, int64_t size, const InterpolateOptions
   const Tensor weights = tabulated<double>(size, x, [&](int64_t i) { return source(i) - std::floor(source(i)); });
   return lerp(rows([&](int64_t i) { return static_cast<int64_t>(source(i)); }),
               rows([&](int64_t i) { return static_cast<int64_t>(source(i)) + 1; }),
-              reshape(weights.to(x.dtype()), axis == 1 ? Shape{size, 1, 1} : Shape{size, 1}));
+              reshape(weights.to(x.dtype()), Shape{1, 1, 1, 1}.with(axis, size)));
 }
 
 }  // namespace
@@ -64,8 +63,9 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   if (size.height < 1 || size.width < 1)
     core::fail("{}: the result would have {} by {} pixels", kOp, size.height, size.width);
   core::checked_count(kOp, {x.shape()[0], x.shape()[1], size.height, size.width});
-  // With the channels last, as convolutions have them, whole runs of memory move. The short runs go first, while the
-  // images are still small.
+  // The images keep their order in memory, which after a convolution has the channels last. The width goes first: its
+  // runs of memory are the shorter ones, and the images are still small.
+  if (x.is_contiguous()) return resized(resized(x, 3, size.width, options), 2, size.height, options);
   const Tensor wide = resized(permute(x, {0, 2, 3, 1}).contiguous(), 2, size.width, options);
   return permute(resized(wide, 1, size.height, options), {0, 3, 1, 2});
 }

@@ -12,6 +12,7 @@ executable('bench_reel', 'mlp_reel.cpp', 'image_reel.cpp', 'sequence_reel.cpp', 
   cpp_args: ['-ffp-contract=fast'],
   dependencies: [reel_dep, google_benchmark],
 )
+executable('gradcheck_rates', 'gradcheck_rates.cpp', dependencies: reel_dep, override_options: ['optimization=0'])
 executable('bench_csv', 'csv.cpp', dependencies: [reel_dep, google_benchmark])
 
 libtorch = get_option('libtorch')

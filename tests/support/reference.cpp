@@ -60,7 +60,12 @@ X reshaped(X x, const Index& shape) {
 
 X with_axis(const X& x, std::size_t axis) { return computed(xt::expand_dims(x, axis)); }
 
-X sum_of(const X& x, const Index& axes) { return computed(xt::sum(x, axes)); }
+X sum_of(const X& x, const Index& axes) {
+  const auto sums = xt::sum(x, axes);
+  // xtensor would step through an empty array's null pointer.
+  return x.size() > 0 ? computed(sums)
+                      : generate({sums.shape().begin(), sums.shape().end()}, [](const Index&) { return 0.0; });
+}
 
 X log_softmax_of(const X& x, std::size_t axis) {
   return computed(x - xt::log(with_axis(sum_of(computed(xt::exp(x)), {axis}), axis)));

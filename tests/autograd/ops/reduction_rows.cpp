@@ -11,7 +11,8 @@ using Reducer = Tensor (*)(const Tensor&, const Axes&, bool);
 using Of = const X&;
 using Over = const Index&;
 
-X product(Of x, Over axes) { return computed(xt::prod(x, axes)); }
+/// A product of nothing is 1. xtensor would step through a null pointer to find that.
+X product(Of x, Over axes) { return x.size() > 0 ? computed(xt::prod(x, axes)) : computed(sum_of(x, axes) + 1); }
 
 /// xt::variance misapplies `ddof` over axes in xtensor 0.24.
 X variance(Of x, Over axes) {

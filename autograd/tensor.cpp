@@ -142,7 +142,10 @@ std::string Tensor::name() const {
 }
 
 std::ostream& operator<<(std::ostream& out, const Tensor& x) {
-  if (!x.defined()) return out << "absent";
+  if (!x.defined()) {
+    const char* reason = const_cast<Tensor&>(x).handle().reason_for_absence();
+    return reason ? out << "absent. " << reason : out << "absent";
+  }
   core::print_values(out, x.array());
   if (x.ndim() == 0) return out;
   out << (x.ndim() > 1 ? '\n' : ' ') << x.dtype() << ' ' << x.shape();

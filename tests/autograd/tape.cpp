@@ -1,5 +1,6 @@
 // Recording, the backward pass and the life of a graph.
 
+#include <sstream>
 #include <thread>
 
 #include "../../tensor/pool.hpp"
@@ -150,6 +151,19 @@ TEST_CASE("a long chain of hooks that hold earlier tensors is freed without recu
   }
   y = Tensor();
   CHECK(witness.use_count() == 1);
+}
+
+TEST_CASE("the gradient of a tensor that is no leaf says why it is absent, and what to write") {
+  Tensor w = leaf({1., 2.});
+  w.sum().backward();
+  w = w - 0.1 * w.grad();
+  w.sum().backward();
+  CHECK_FALSE(w.grad().defined());
+  CHECK_ERROR(w - 0.1 * w.grad(), "NoGrad guard; w -=");
+  std::ostringstream printed;
+  printed << w.grad();
+  CHECK(printed.str().find("not a leaf") != std::string::npos);
+  CHECK_ERROR(matmul(Tensor(), w), "matmul: a tensor is absent");
 }
 
 }  // namespace

@@ -25,6 +25,13 @@ struct Backend {
   Status (*synchronize)() = nullptr;
   Status (*empty_cache)() = nullptr;
 
+  /// Makes a graph of the kernels that `body` calls on this thread, and runs none of them. The graph owns their scratch
+  /// memory. `body` calls only kernels, and may be called more than once.
+  Status (*capture)(Status (*body)(const void* context), const void* context, void** graph) = nullptr;
+  /// Queues all of a graph's kernels with one launch.
+  Status (*launch_graph)(void* graph) = nullptr;
+  void (*release_graph)(void* graph) = nullptr;
+
   Kernel<MapCall> map;
   Kernel<ReduceCall> reduce;
   Kernel<ScanCall> scan;
@@ -33,7 +40,7 @@ struct Backend {
   Kernel<NonzeroCall> nonzero;
   Kernel<IndexCall> gather;
   Kernel<IndexCall> scatter;
-  Status (*iota)(int64_t* out, int64_t count);  ///< 0, 1, 2, ...
+  Kernel<IotaCall> iota;
   Kernel<RandomCall> random;
   Kernel<DropoutCall> dropout;
   Kernel<MatmulCall> matmul;

@@ -113,6 +113,12 @@ struct NonzeroCall {
   int64_t* places;
 };
 
+/// 0, 1, 2, ...
+struct IotaCall {
+  int64_t count;
+  int64_t* out;
+};
+
 /// With a `count` above this, scatter_add adds f32 in f64, since very many terms may meet in one place.
 inline constexpr int64_t kLongestNarrowSum = 64;
 
@@ -134,6 +140,10 @@ struct MatmulCall {
 
 enum class Distribution : uint8_t { uniform, normal, integer };
 
+/// A seed and a stream in the back end's own memory. If a call has one, it counts in place of the call's own two: a
+/// captured graph freezes its arguments, but reads memory anew at each launch.
+using LiveStream = const uint64_t*;
+
 /// Element i depends only on (seed, stream, i): see random.hpp.
 struct RandomCall {
   Distribution distribution;
@@ -142,6 +152,7 @@ struct RandomCall {
   uint64_t range;  ///< Integers are below it.
   int64_t count;
   void* out;
+  LiveStream live = nullptr;
 };
 
 /// out = x times dropout_gain, but 0 wherever the stream's uniform f32 is below `probability`. So a seed drops the same
@@ -153,6 +164,7 @@ struct DropoutCall {
   int64_t count;
   const void* x;
   void* out;  ///< It may be `x`.
+  LiveStream live = nullptr;
 };
 
 enum class SoftmaxOp : uint8_t { softmax, log_softmax, logsumexp };
@@ -218,6 +230,8 @@ struct StepCall {
   DType dtype;
   const StepTensor* tensors;
   int64_t count;
+  /// For a captured graph: one per tensor, in the back end's own memory, in place of their `settings`.
+  const StepSettings<double>* live = nullptr;
 };
 
 /// Adds each sample's weight, or 1, to out[label, prediction].

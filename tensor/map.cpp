@@ -112,7 +112,7 @@ Array full(const Shape& shape, Number value, DType dtype, const Backend& on) {
 
 Array iota(int64_t count, const Backend& on) {
   Array result({count}, DType::i64, on);
-  if (count > 0) launch(on, &Backend::iota, result.data<int64_t>(), count);
+  if (count > 0) launch(on, &Backend::iota, backend::IotaCall{count, result.data<int64_t>()});
   return result;
 }
 

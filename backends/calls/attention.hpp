@@ -30,6 +30,8 @@ struct AttentionCall {
 
   // Backward only.
   HeadMatrices grad = {}, q_grad = {}, k_grad = {}, v_grad = {};
+
+  LiveStream live = nullptr;
 };
 
 }  // namespace reel::detail::backend

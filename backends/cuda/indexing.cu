@@ -185,7 +185,7 @@ void scatter(const IndexCall& call) {
   });
 }
 
-void iota(int64_t* out, int64_t count) { launch(count_up, threads_for(count), out, count); }
+void iota(const IotaCall& call) { launch(count_up, threads_for(call.count), call.out, call.count); }
 
 void confusion(const ConfusionCall& call) {
   const IndexCheck check("confusion_matrix", call.classes);

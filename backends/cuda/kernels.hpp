@@ -14,7 +14,7 @@ void search(const SearchCall& call);
 void nonzero(const NonzeroCall& call);
 void gather(const IndexCall& call);
 void scatter(const IndexCall& call);
-void iota(int64_t* out, int64_t count);
+void iota(const IotaCall& call);
 void random(const RandomCall& call);
 void dropout(const DropoutCall& call);
 void matmul(const MatmulCall& call);

@@ -16,7 +16,7 @@ Status reduce(const ReduceCall& call);
 Status scan(const ScanCall& call);
 Status gather(const IndexCall& call);
 Status scatter(const IndexCall& call);
-Status iota(int64_t* out, int64_t count);
+Status iota(const IotaCall& call);
 Status random(const RandomCall& call);
 Status dropout(const DropoutCall& call);
 Status matmul(const MatmulCall& call);

@@ -56,7 +56,9 @@ Status scan(const ScanCall& call) {
   return Status::ok;
 }
 
-Status iota(int64_t* out, int64_t count) {
+Status iota(const IotaCall& call) {
+  const int64_t count = call.count;
+  int64_t* const out = call.out;
   parallel_for(count, parts_for(2 * count), [&](int64_t begin, int64_t end, int /*part*/) {
 #pragma omp simd
     for (int64_t i = begin; i < end; ++i) out[i] = i;

@@ -47,7 +47,7 @@ subdir('nn')
 libreel = library('reel', sources,
   cpp_args: library_flags,
   cpp_pch: 'pch/library.hpp',
-  link_whole: tier_libraries + [tier_choice, linalg_library],
+  link_whole: tier_libraries + [tier_choice, scalars_library, linalg_library],
   # The pool's threads never end, so dlclose must leave their code in place.
   link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'),
   dependencies: private_dependencies,

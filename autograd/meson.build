@@ -1,5 +1,9 @@
 sources += files(
   'buffers.cpp',
+  'compile/compile.cpp',
+  'compile/signature.cpp',
+  'compile/trace.cpp',
+  'compile/vmap.cpp',
   'derivatives/custom_op.cpp',
   'derivatives/functional.cpp',
   'derivatives/recompute.cpp',

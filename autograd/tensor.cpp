@@ -48,7 +48,7 @@ core::Number Tensor::only_element() const {
   if (numel() != 1) fail("item: expected one element, got shape {}. Use to_vector for several.", shape());
   note_escape(*this, Escape::read);
   const auto read = [&](const core::Array& host) {
-    return backend::with_type(dtype(), [&]<class T>(T) { return core::Number(*host.data<T>()); });
+    return backend::with_type(dtype(), [&]<class T>(T) { return core::Number(*host.data<T>("item")); });
   };
   return device().is_cuda() ? read(core::moved(array(), core::cpu_backend())) : read(array());
 }
@@ -63,11 +63,13 @@ void* Tensor::host_data(const char* op, DType wanted, bool writes) const {
     core::note_write(array());
     array().storage().exposed = true;
   }
-  return array().data();
+  return array().data(op);
 }
 
 void Tensor::copy_to_host(void* out, DType dtype) const {
   note_escape(*this, Escape::read);
+  array().note_host_access("to_vector");
+  const program::Unrecorded hidden;
   core::copy_into(core::Array::borrow(out, shape(), dtype), array());
 }
 

@@ -138,6 +138,12 @@ struct MatmulCall {
   bool accumulate = false;     ///< Never with a bias.
 };
 
+/// Whether the CPU takes dot products for it, since its tiles would be mostly padding. They sum in another order.
+REEL_INLINE bool multiplies_by_dots(int64_t m, int64_t n, int64_t k, int64_t a_column_stride, int64_t b_row_stride) {
+  const int64_t few = m < n ? m : n;
+  return a_column_stride == 1 && b_row_stride == 1 && few <= 3 && k >= 32 * few;
+}
+
 enum class Distribution : uint8_t { uniform, normal, integer };
 
 /// A seed and a stream in the back end's own memory. If a call has one, it counts in place of the call's own two: a

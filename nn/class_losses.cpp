@@ -37,16 +37,16 @@ backend::ClassLossCall describe_call(const char* op, const Settings& settings, c
           .dtype = x.dtype(),
           .reduction = settings.reduction,
           .lines = core::lines_of(x.shape(), settings.axis),
-          .x = x.data(),
-          .labels = settings.dense ? nullptr : target.data<int64_t>(),
-          .dense = settings.dense ? target.data() : nullptr,
+          .x = x.address(),
+          .labels = settings.dense ? nullptr : target.address<int64_t>(),
+          .dense = settings.dense ? target.address() : nullptr,
           .weight = tape::data_or_null(weight),
-          .mask = mask ? mask->data<bool>() : nullptr,
+          .mask = mask ? mask->address<bool>() : nullptr,
           .ignore_index = settings.ignore_index,
           .smoothing = settings.smoothing,
-          .cache = cache.data(),
+          .cache = cache.address(),
           .grad = nullptr,
-          .out = out.data()};
+          .out = out.address()};
 }
 
 void give_fused_gradient(Backward& pass) {
@@ -55,7 +55,7 @@ void give_fused_gradient(Backward& pass) {
   Array result(x.shape(), x.dtype(), x.backend());
   backend::ClassLossCall call = describe_call(pass.op().name, pass.attributes<Settings>(), x, pass.saved(kTarget),
                                               pass.find(kClassWeight), pass.find(kMask), pass.saved(kCache), result);
-  call.grad = grad.data();
+  call.grad = grad.address();
   if (x.count() > 0) core::launch(x.backend(), &core::Backend::class_loss_backward, call);
   pass.give(kScores, std::move(result));
 }

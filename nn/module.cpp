@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "../autograd/compile/signature.hpp"
 #include "../autograd/grad.hpp"
 #include "../autograd/ops/elementwise.hpp"
 #include "../autograd/tape/write.hpp"
@@ -277,6 +278,14 @@ void Module::to(Device device) {
 void Module::to(DType dtype) {
   if (!is_float(dtype)) fail("to: a module's parameters must be f32 or f64, got {}", dtype);
   convert_all(without_repeats(collect(true)), [&](const Tensor& x) { return is_float(x.dtype()) ? x.to(dtype) : x; });
+}
+
+void Module::add_to(program::Signature& signature) const {
+  signature.add_identity(lineage());
+  if (!training_) signature.add_word(1);
+  for (const auto& [name, tensor] : parameters_) signature.add_parameter(tensor);
+  for (const auto& [name, tensor] : buffers_) signature.add_variable(tensor);
+  for (const auto& [name, child] : children_) child->add_to(signature);
 }
 
 void Module::print(std::ostream& out, int depth) const {

@@ -15,6 +15,9 @@
 
 namespace reel::detail {
 struct Lineage;
+namespace program {
+class Signature;
+}  // namespace program
 namespace core {
 struct Checkpointing;
 }  // namespace core
@@ -93,6 +96,9 @@ class Module {
   void to(Device device);
   /// Integer buffers stay as they are.
   void to(DType dtype);
+
+  /// Tells `compile` what a program depends on, for the library's own use.
+  void add_to(detail::program::Signature& signature) const;
 
   /// The tree, with each module's parameter count.
   friend std::ostream& operator<<(std::ostream& out, const Module& module);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "program/recorder.hpp"
+
 namespace reel::detail::core {
 
 Strides row_major_strides(const Shape& shape) {
@@ -73,12 +75,20 @@ Array Array::share_result() const {
   return result;
 }
 
+void Array::note_host_access(const char* reader) const {
+  if (program::recorder && count_ > 0) program::recorder->note_host_access(*this, reader);
+}
+
+void* Array::recorded_address() const { return count_ > 0 ? program::recorder->address(*this) : nullptr; }
+
+int64_t Array::extent_in_bytes() const { return (contiguous_ ? count_ : extent(shape_, strides_)) * size_of(dtype_); }
+
 bool Array::is_permuted_dense() const { return permuted(memory_order()).contiguous_; }
 
 bool Array::may_overlap(const Array& other) const {
   if (&storage() != &other.storage() && !storage().borrowed && !other.storage().borrowed) return false;
   const auto starts_before_end = [](const Array& a, const Array& b) {
-    return std::less<>()(a.data<char>(), b.data<char>() + extent(b.shape_, b.strides_) * size_of(b.dtype_));
+    return std::less<>()(a.position(), b.position() + b.extent_in_bytes());
   };
   return count_ > 0 && other.count_ > 0 && starts_before_end(*this, other) && starts_before_end(other, *this);
 }

@@ -32,11 +32,22 @@ class Array {
   DType dtype() const { return dtype_; }
   const Backend& backend() const { return *storage_->backend; }
   Storage& storage() const { return *storage_; }
-  /// The first element, in the back end's memory.
+  /// The first element, for the host to read or write. A recording takes note, and may throw, naming `reader`.
   template <class T = void>
-  T* data() const {
+  T* data(const char* reader = "data") const {
+    note_host_access(reader);
     return static_cast<T*>(data_);
   }
+  void note_host_access(const char* reader) const;
+  /// The first element, for a kernel's call. During a recording it is a stand-in, which only `launch` can follow.
+  template <class T = void>
+  T* address() const {
+    return static_cast<T*>(program::recorder ? recorded_address() : data_);
+  }
+  /// Where the first element is, only to compare with others.
+  const char* position() const { return static_cast<const char*>(data_); }
+  /// The bytes from the first element to just past the last.
+  int64_t extent_in_bytes() const;
 
   /// Row-major, with no gaps.
   bool is_contiguous() const { return contiguous_; }
@@ -67,6 +78,7 @@ class Array {
  private:
   Array(Ref<Storage> storage, DType dtype, const Array& layout);
   bool is_permuted_dense() const;
+  void* recorded_address() const;
 
   Ref<Storage> storage_;
   void* data_ = nullptr;

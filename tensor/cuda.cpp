@@ -68,6 +68,8 @@ std::vector<const core::Backend*>& gpus() {
 
 void set_tf32(bool allowed) { tf32 = allowed; }
 
+bool detail::core::allows_tf32() { return tf32.load(std::memory_order_relaxed); }
+
 const core::Backend* core::open_gpu(int index, std::string& problem) {
   const std::lock_guard lock(gpus_mutex);
   for (const Backend* table : gpus()) {

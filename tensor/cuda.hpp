@@ -15,4 +15,7 @@ const Backend* open_gpu(int index, std::string& problem);
 /// The GPUs that have been used.
 std::vector<const Backend*> opened_gpus();
 
+/// What `set_tf32` has set.
+bool allows_tf32();
+
 }  // namespace reel::detail::core

@@ -48,12 +48,12 @@ bool cuda_available() {
 }
 
 void synchronize() {
-  for (const core::Backend* gpu : core::opened_gpus()) core::launch(*gpu, &core::Backend::synchronize);
+  for (const core::Backend* gpu : core::opened_gpus()) core::call_entry(*gpu, gpu->synchronize);
 }
 
 void empty_cache() {
   core::pool::empty();
-  for (const core::Backend* gpu : core::opened_gpus()) core::launch(*gpu, &core::Backend::empty_cache);
+  for (const core::Backend* gpu : core::opened_gpus()) core::call_entry(*gpu, gpu->empty_cache);
 }
 
 namespace detail::core {

@@ -5,6 +5,7 @@
 
 #include "../backends/backend.hpp"
 #include "number.hpp"
+#include "recording.hpp"
 
 namespace reel {
 
@@ -70,16 +71,24 @@ inline Device device_of(const Backend& on) { return on.cuda_index < 0 ? Device::
 [[noreturn]] void throw_failure(const Backend& on, backend::Status status);
 [[noreturn]] void throw_mixed_devices(const char* op, const Backend& a, const Backend& b);
 
-/// Calls one entry of a kernel table, and throws if it fails.
+/// Calls one entry of a back end's table, and throws if it fails.
 template <class... Parameters, class... Args>
-void launch(const Backend& on, backend::Status (*entry)(Parameters...), const Args&... args) {
+void call_entry(const Backend& on, backend::Status (*entry)(Parameters...), const Args&... args) {
   if (on.activate) on.activate(on.cuda_index);
   if (const backend::Status status = entry(args...); status != backend::Status::ok) throw_failure(on, status);
 }
 
-template <class Entry, class... Args>
-void launch(const Backend& on, Entry Backend::* entry, const Args&... args) {
-  launch(on, on.*entry, args...);
+/// Every kernel call passes through here. Its pointers come from `Array::address`.
+template <class Call>
+void launch(const Backend& on, backend::Kernel<Call> kernel, const Call& call) {
+  if (program::recorder) [[unlikely]]
+    return program::record(on, kernel, call);
+  call_entry(on, kernel, call);
+}
+
+template <class Call>
+void launch(const Backend& on, backend::Kernel<Call> Backend::* kernel, const Call& call) {
+  launch(on, on.*kernel, call);
 }
 
 }  // namespace detail::core

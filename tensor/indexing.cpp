@@ -12,7 +12,7 @@ void run(backend::Kernel<backend::IndexCall> Backend::* kernel, const Picking& h
   const backend::Lines lines = lines_of(table.shape(), how.axis);
   launch(table.backend(), kernel,
          backend::IndexCall{how.op, as_number(table.dtype()), lines, picked.count() / (lines.outer * lines.inner),
-                            index.data<int64_t>(), how.per_element, table.data(), picked.data(), overwrites});
+                            index.address<int64_t>(), how.per_element, table.address(), picked.address(), overwrites});
 }
 
 }  // namespace
@@ -27,11 +27,12 @@ void scatter(const Picking& how, const Array& table, const Array& index, const A
 
 Array true_places(const Array& mask) {
   const Array flat = reshaped(contiguous(mask), {mask.count()});
-  const int64_t count = *moved(reduce(ReduceOp::sum, flat, 1, false), cpu_backend()).data<int64_t>();
+  const int64_t count =
+      *moved(reduce(ReduceOp::sum, flat, 1, false), cpu_backend()).data<int64_t>("a mask index or nonzero");
   Array places({count}, DType::i64, mask.backend());
   if (count > 0) {
     launch(mask.backend(), &Backend::nonzero,
-           backend::NonzeroCall{flat.count(), count, flat.data<uint8_t>(), places.data<int64_t>()});
+           backend::NonzeroCall{flat.count(), count, flat.address<uint8_t>(), places.address<int64_t>()});
   }
   return places;
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "../backends/formulas.hpp"
+#include "host.hpp"
 
 namespace reel::detail::core {
 namespace {
@@ -62,6 +63,9 @@ void map_one(const Array& out, int kernel, DType dtype, const MapInput& input) {
   map_into(out, kernel, dtype, {&input, 1});
 }
 
+backend::Status upload(const HostCall& call) { return call.gpu->upload(call.out, call.in, call.numbers[0]); }
+backend::Status download(const HostCall& call) { return call.gpu->download(call.out, call.in, call.numbers[0]); }
+
 }  // namespace
 
 void map_into(const Array& out, int kernel, DType dtype, std::span<const MapInput> inputs) {
@@ -72,7 +76,7 @@ void map_into(const Array& out, int kernel, DType dtype, std::span<const MapInpu
   call.inputs = static_cast<int>(inputs.size());
   call.rank = 1;
   call.shape[0] = out.count();
-  call.out.data = out.data();
+  call.out.data = out.address();
   // Of booleans, only a sum can be other than 0 or 1.
   const bool stays_boolean = dtype == DType::boolean && kernel != formula::kernel_of<formula::Add>;
   call.out.dtype = stays_boolean ? as_number(out.dtype()) : out.dtype();
@@ -81,7 +85,7 @@ void map_into(const Array& out, int kernel, DType dtype, std::span<const MapInpu
   for (int i = 0; i < call.inputs; ++i) {
     backend::MapOperand& operand = call.in[i];
     if (const Array* array = inputs[i].array) {
-      operand.data = array->data();
+      operand.data = array->address();
       operand.dtype = as_number(array->dtype());
       operand.strides[0] = array->count() > 1 ? 1 : 0;
       flat = flat && (array->count() == 1 || (array->count() == out.count() && array->is_contiguous()));
@@ -112,7 +116,7 @@ Array full(const Shape& shape, Number value, DType dtype, const Backend& on) {
 
 Array iota(int64_t count, const Backend& on) {
   Array result({count}, DType::i64, on);
-  if (count > 0) launch(on, &Backend::iota, backend::IotaCall{count, result.data<int64_t>()});
+  if (count > 0) launch(on, &Backend::iota, backend::IotaCall{count, result.address<int64_t>()});
   return result;
 }
 
@@ -136,11 +140,10 @@ Array moved(const Array& x, const Backend& on) {
   Array result(x.shape(), x.dtype(), on);
   const int64_t bytes = x.count() * size_of(x.dtype());
   if (bytes == 0) return result;
-  if (on.upload) {
-    launch(on, &Backend::upload, result.data(), contiguous(moved(x, cpu_backend())).data(), bytes);
-  } else {
-    launch(x.backend(), &Backend::download, result.data(), contiguous(x).data(), bytes);
-  }
+  const Backend& gpu = on.upload ? on : x.backend();
+  const Array source = contiguous(on.upload ? moved(x, cpu_backend()) : x);
+  launch(gpu, on.upload ? upload : download,
+         HostCall{on.upload ? "upload" : "download", source.address(), result.address(), {}, {bytes}, &gpu});
   return result;
 }
 

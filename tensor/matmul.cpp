@@ -32,9 +32,9 @@ class Operand {
   bool describe(const Array& x, const Array& out) {
     const int64_t down = x.strides()[x.rank() - 2], across = x.strides()[x.rank() - 1];
     if ((across == 1 || columns == 1) && (rows == 1 || down >= columns)) {
-      matrix = {x.data(), 0, rows == 1 ? columns : down, 1};
+      matrix = {x.address(), 0, rows == 1 ? columns : down, 1};
     } else if ((down == 1 || rows == 1) && (columns == 1 || across >= rows)) {
-      matrix = {x.data(), 0, 1, columns == 1 ? rows : across};
+      matrix = {x.address(), 0, 1, columns == 1 ? rows : across};
     } else {
       return x.count() == 0;
     }
@@ -65,7 +65,7 @@ void matmul_into(const Array& out, const Array& a, const Array& b, const MatmulO
   const int64_t batches = a.rank() == 2 && b.rank() == 2 ? 1 : out.shape().product(0, out.rank() - 2);
   launch(out.backend(), &Backend::matmul,
          backend::MatmulCall{out.dtype(), batches, left.rows, right.columns, left.columns, left.matrix, right.matrix,
-                             out.data(), options.bias ? options.bias->data() : nullptr, options.accumulate});
+                             out.address(), options.bias ? options.bias->address() : nullptr, options.accumulate});
 }
 
 }  // namespace reel::detail::core

@@ -2,6 +2,7 @@ sources += files(
   'array.cpp',
   'cuda.cpp',
   'device.cpp',
+  'host.cpp',
   'indexing.cpp',
   'map.cpp',
   'matmul.cpp',
@@ -15,6 +16,7 @@ sources += files(
   'versions.cpp',
 )
 subdir('formats')
+subdir('program')
 
 # The version in its name keeps libreel from loading the CUDA library of another release.
 cuda_library_name = 'reel_cuda-' + meson.project_version()

@@ -29,7 +29,7 @@ Array edges(Array x, AxisSet axes) {
 
 /// One notation for all values, so that their points line up. The stream's default precision, 6, shows 4 decimals.
 std::vector<std::string> float_cells(const Array& values, int decimals) {
-  const std::span<const double> all(values.data<double>(), values.count());
+  const std::span<const double> all(values.data<double>("printing"), values.count());
   double largest = 0, smallest = HUGE_VAL;
   bool whole = true;
   for (const double value : all) {
@@ -50,7 +50,7 @@ std::vector<std::string> cells_of(const Array& x, int decimals) {
   const Array values = contiguous(moved(x, cpu_backend()), is_float(x.dtype()) ? DType::f64 : DType::i64);
   if (is_float(x.dtype())) return float_cells(values, decimals);
   std::vector<std::string> cells;
-  for (const int64_t value : std::span(values.data<int64_t>(), values.count())) {
+  for (const int64_t value : std::span(values.data<int64_t>("printing"), values.count())) {
     cells.push_back(x.dtype() == DType::boolean ? text("{}", value != 0) : text("{}", value));
   }
   return cells;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "fork_safe.hpp"
+#include "program/recorder.hpp"
 #include "side_effects.hpp"
 
 namespace reel {
@@ -30,17 +31,21 @@ RandomState with_state(F f) {
 void manual_seed(uint64_t seed) { set_random_state({seed, 0}); }
 
 RandomState random_state() {
+  program::forbid_replay("it reads the random state");
   return with_state([](RandomState& state) { return state; });
 }
 
 void set_random_state(RandomState new_state) {
   if (replay && core::NoSideEffects::is_active()) return;
+  program::forbid_replay("it sets the random state");
   with_state([&](RandomState& state) { return state = new_state; });
 }
 
 // Its numbers depend on its seed alone, so they need no replay.
 LocalRandom::LocalRandom(uint64_t seed)
-    : state_{seed, 0}, outer_(std::exchange(innermost, this)), outer_replay_(std::exchange(replay, nullptr)) {}
+    : state_{seed, 0}, outer_(std::exchange(innermost, this)), outer_replay_(std::exchange(replay, nullptr)) {
+  program::forbid_replay("it makes a LocalRandom");
+}
 
 LocalRandom::~LocalRandom() {
   // A guard in a smart pointer may end before one that began after it.
@@ -60,7 +65,11 @@ Replay::Replay(std::vector<RandomState>& log, std::optional<uint64_t> seed)
 Replay::~Replay() { replay = outer_; }
 
 RandomState Replay::draw(Replay* current) {
-  if (!current) return with_state([](RandomState& state) { return RandomState{state.seed, state.stream++}; });
+  if (!current) {
+    const RandomState drawn = with_state([](RandomState& state) { return RandomState{state.seed, state.stream++}; });
+    if (program::recorder) program::recorder->note_draw(drawn);
+    return drawn;
+  }
   auto& log = current->log_;
   if (current->next_ == log.size()) {
     // Far from the first streams of the seed, which may have made the computation's inputs.
@@ -78,7 +87,7 @@ Array random(backend::Distribution distribution, const Shape& shape, DType dtype
   const auto [seed, stream] = draw_stream();
   if (result.count() > 0) {
     launch(on, &Backend::random,
-           backend::RandomCall{distribution, dtype, seed, stream, range, result.count(), result.data()});
+           backend::RandomCall{distribution, dtype, seed, stream, range, result.count(), result.address()});
   }
   return result;
 }

@@ -46,7 +46,7 @@ Array reduce_contiguous(ReduceOp op, const Array& x, AxisSet axes, bool keepdim,
   const double share =
       finishes ? divisor : (divisor > 1 ? static_cast<double>(std::bit_ceil(uint64_t(lines.length))) : 1);
   launch(x.backend(), &Backend::reduce,
-         backend::ReduceCall{op, as_number(x.dtype()), lines, x.data(), result.data(), share});
+         backend::ReduceCall{op, as_number(x.dtype()), lines, x.address(), result.address(), share});
   return finishes
              ? result
              : reduce_contiguous(op == ReduceOp::squares ? ReduceOp::sum : op, result, axes, keepdim, divisor / share);
@@ -93,7 +93,7 @@ Array scan(ReduceOp op, const Array& x, int axis, ScanOptions options) {
   if (x.count() == 0) return result;
   launch(x.backend(), &Backend::scan,
          backend::ScanCall{op, source.dtype(), lines_of(x.shape(), axis), options.reverse, options.exclusive,
-                           source.data(), result.data()});
+                           source.address(), result.address()});
   return result;
 }
 

@@ -1,6 +1,7 @@
 #include "storage.hpp"
 
 #include "pool.hpp"
+#include "program/recorder.hpp"
 
 namespace reel::detail::core {
 namespace {
@@ -25,7 +26,9 @@ Ref<Storage> make_header(const Backend& on, int64_t bytes, int64_t size) {
   auto* storage = new (pool::allocate(size)) Storage;
   storage->backend = &on;
   storage->bytes = bytes;
-  return Ref(storage);
+  Ref<Storage> owner(storage);
+  if (program::recorder) program::recorder->note_birth(*storage);
+  return owner;
 }
 
 }  // namespace
@@ -35,7 +38,7 @@ Ref<Storage> Storage::allocate(const Backend& on, int64_t bytes) {
   if (!on.allocate) {
     storage->data = reinterpret_cast<char*>(storage.get()) + kHeader + shift_for(storage.get(), bytes);
   } else if (bytes > 0) {
-    launch(on, &Backend::allocate, bytes, &storage->data);
+    call_entry(on, on.allocate, bytes, &storage->data);
   }
   return storage;
 }
@@ -48,6 +51,7 @@ Ref<Storage> Storage::borrow(void* data, int64_t bytes) {
 }
 
 void destroy(Storage* storage) noexcept {
+  if (program::recorder) program::recorder->note_death(*storage);
   if (storage->stamps) storage->stamps = {};
   if (holds_elements(*storage)) return pool::release(storage, block_bytes(storage->bytes));
   if (const Backend& on = *storage->backend; !storage->borrowed && storage->data) {

@@ -10,7 +10,7 @@ namespace {
 
 /// For each element of `x`, the version of the last write to it, less `Storage::last_whole_write`.
 Array stamps_of(const Array& x) {
-  const int64_t offset = (x.data<char>() - static_cast<char*>(x.storage().data)) / size_of(x.dtype());
+  const int64_t offset = (x.position() - static_cast<char*>(x.storage().data)) / size_of(x.dtype());
   return Array::over(x.storage().stamps, DType::i32).view(x.shape(), x.strides(), offset);
 }
 
@@ -34,6 +34,7 @@ int64_t next_stamp(const Array& x, bool is_whole) {
 bool has_stamp_after(const Array& x, uint64_t version) {
   const Storage& storage = x.storage();
   if (x.count() == 0 || version < storage.last_whole_write) return x.count() > 0;
+  const program::Unrecorded hidden;
   const Array latest = reduce(ReduceOp::max, stamps_of(x), (1U << x.rank()) - 1, false);
   return storage.last_whole_write + *moved(latest, cpu_backend()).data<int32_t>() > version;
 }
@@ -44,12 +45,15 @@ void require_writable(const char* op, const Array& x) {
 
 void note_write(const Array& x) {
   if (x.count() == 0) return;
+  const program::Unrecorded hidden;
   const int64_t stamp = next_stamp(x, x.count() * size_of(x.dtype()) == x.storage().bytes);
   if (stamp > 0) fill(stamps_of(x), stamp);
 }
 
 void note_write(const Array& x, const Array& indices) {
   if (indices.count() == 0) return;
+  if (x.storage().watched) program::forbid_replay("it writes by index to a tensor that a backward pass may need");
+  const program::Unrecorded hidden;
   const int64_t stamp = next_stamp(x, false);
   if (stamp == 0) return;
   scatter({"index", 0, true}, stamps_of(x), indices, full(indices.shape(), stamp, DType::i32, x.backend()), true);

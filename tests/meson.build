@@ -5,6 +5,8 @@ if not doctest.found() or not xtensor.found()
 endif
 
 test_sources = files(
+  'autograd/compile/compile.cpp',
+  'autograd/compile/vmap.cpp',
   'autograd/derivatives/custom_op_test.cpp',
   'autograd/derivatives/derivatives_test.cpp',
   'autograd/derivatives/gradcheck_large_test.cpp',
@@ -55,6 +57,7 @@ test_sources = files(
   'properties/precision.cpp',
   'properties/programs.cpp',
   'properties/random_program.cpp',
+  'properties/replays.cpp',
   'properties/threads.cpp',
   'pytorch/core_test.cpp',
   'pytorch/fixture.cpp',

@@ -1,5 +1,6 @@
 // Jacobians, Hessians and their products, all through backward passes.
 
+#include "../compile/vmap.hpp"
 #include "../grad.hpp"
 #include "../ops/creation.hpp"
 #include "../ops/op.hpp"
@@ -49,23 +50,30 @@ Tensors gradient_of_scalar(const char* op, const Tensors& outputs, const Tensors
   return pull_back(outputs, {ones_like(outputs[0])}, inputs, create_graph);
 }
 
-/// One backward pass for each element of each output.
+/// One backward pass for each element of each output, mapped over the rows of an identity matrix.
 std::vector<Tensors> blocks_of(const Tensors& outputs, const Tensors& inputs, bool create_graph) {
+  constexpr int64_t kMostUnitElements = 1 << 20;
   std::vector<Tensors> blocks;
   for (const Tensor& output : outputs) {
-    std::vector<Tensors> rows(inputs.size());
-    for (int64_t element = 0; element < output.numel(); ++element) {
-      const Tensor unit = zeros_like(output.flatten());
-      unit[element].fill_(1);
-      const Tensors gradients = pull_back({output}, {unit.reshape(output.shape())}, inputs, create_graph);
-      for (std::size_t i = 0; i < inputs.size(); ++i) rows[i].push_back(gradients[i]);
-    }
+    const int64_t count = output.numel();
+    const auto units = [&](int64_t first, int64_t size) -> Tensors {
+      const core::Array rows = core::full({size, count}, 0, output.dtype(), output.array().backend());
+      core::fill(rows.view({size}, {count + 1}, first), 1);
+      return {Tensor(rows)};
+    };
+    const auto row = [&](const Tensors& unit) {
+      Tensors gradients = pull_back({output}, {unit[0].reshape(output.shape())}, inputs, create_graph);
+      for (Tensor& gradient : gradients) gradient = gradient.flatten();
+      return gradients;
+    };
+    const Tensors rows =
+        count == 0 ? Tensors()
+                   : program::map_samples(std::cref(row), count, std::cref(units), kMostUnitElements / count + 1);
     Tensors& block = blocks.emplace_back();
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       Shape shape = output.shape();
       for (const int64_t size : inputs[i].shape()) shape.push_back(size);
-      block.push_back(rows[i].empty() ? zeros(shape, {inputs[i].dtype(), inputs[i].device()})
-                                      : stack(rows[i]).reshape(shape));
+      block.push_back(count == 0 ? zeros(shape, {inputs[i].dtype(), inputs[i].device()}) : rows[i].reshape(shape));
     }
   }
   return blocks;

@@ -66,7 +66,7 @@ struct Run : Observer {
       const core::Array weights(output.shape(), output.dtype(), output.array().backend());
       core::launch(weights.backend(), &core::Backend::random,
                    backend::RandomCall{backend::Distribution::uniform, weights.dtype(), 1, 0, 0, weights.count(),
-                                       weights.data()});
+                                       weights.address()});
       // In logarithms, so that the huge or infinite entries of masked scores do not drown the others.
       const Tensor sizes = log1p(where(isfinite(output), abs(output), 0));
       norms.push_back(norm(sizes) * 4 + sum((Tensor(weights) - 0.5) * where(output < 0, -sizes, sizes)));
@@ -140,11 +140,7 @@ class Segment {
       inputs.back() = inputs[first_place];
     }
     const Run run(function_, inputs);
-    if (!repeats_first(run)) {
-      core::fail(
-          "recompute: the function gave another result when it ran again. It must depend only on its inputs, reel's "
-          "random numbers and things that stay as they are until the backward pass, such as a module's train() mode.");
-    }
+    require_repeat(run);
     for (std::size_t i = 0; i < emptied_.size(); ++i) {
       Node* node = emptied_[i].node;
       if (!node || emptied_[i].saved_count == 0) continue;
@@ -170,19 +166,23 @@ class Segment {
     std::size_t saved_count;
   };
 
-  bool repeats_first(const Run& run) const {
+  void require_repeat(const Run& run) const {
+    constexpr const char* kDiffers =
+        "recompute: the function gave another result when it ran again. It must depend only on its inputs, reel's "
+        "random numbers and things that stay as they are until the backward pass, such as a module's train() mode.";
     const auto same_node = [](const Emptied& first, const core::Ref<Node>& again) {
       return !first.node || (std::string_view(first.node->op->name) == again->op->name &&
                              first.node->shape == again->shape && first.node->dtype == again->dtype &&
                              first.node->backend == again->backend && first.saved_count == again->saved().size());
     };
-    // Not exactly, since the thread count may have changed.
-    const auto same_norm = [](const Tensor& a, const Tensor& b) {
-      return allclose(a, b, {.rtol = 1e-5, .atol = 0, .equal_nan = true});
-    };
     const Tensors norms = run.fingerprint();
-    return std::equal(emptied_.begin(), emptied_.end(), run.nodes.begin(), run.nodes.end(), same_node) &&
-           std::equal(norms.begin(), norms.end(), fingerprint_.begin(), fingerprint_.end(), same_norm);
+    if (norms.size() != fingerprint_.size() || !std::ranges::equal(emptied_, run.nodes, same_node))
+      throw Error(kDiffers);
+    for (std::size_t i = 0; i < norms.size(); ++i) {
+      // Not exactly, since the thread count may have changed.
+      const Tensor &first = fingerprint_[i], again = norms[i].to(first.device());
+      core::require((abs(again - first) <= 1e-5 * abs(first)).array(), kDiffers);
+    }
   }
 
   Function function_;

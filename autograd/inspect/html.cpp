@@ -21,7 +21,7 @@ class PageTensors {
   /// Null for one that is absent or hidden. `x` must outlive this object, since its address is the key.
   nlohmann::json index_of(const Tensor& x) {
     if (!shown_ || !x.defined()) return nullptr;
-    const void* address = x.array().data();
+    const void* address = x.array().position();
     const auto [found, is_new] =
         known_.emplace(core::text("{} {} {} {}", address, x.dtype(), x.shape(), x.array().strides()), all.size());
     if (is_new) all.push_back(describe(x));

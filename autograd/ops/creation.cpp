@@ -7,6 +7,7 @@
 #include "../grad.hpp"
 #include "elementwise.hpp"
 #include "op.hpp"
+#include "shape.hpp"
 #include "sorting.hpp"
 
 namespace reel {
@@ -190,14 +191,36 @@ Tensor randperm(int64_t count, const TensorOptions& options) {
   require_exact("randperm", std::max<int64_t>(count - 1, 0), options.dtype.value_or(DType::i64));
   // Fisher and Yates. It is sequential, so it runs on the host for every device.
   Array order = core::random(Distribution::integer, {count}, DType::i64, core::cpu_backend(), UINT64_MAX);
-  auto* entries = order.data<uint64_t>();
-  for (uint64_t i = 0; i < static_cast<uint64_t>(count); ++i) {
-    const auto place = static_cast<uint64_t>((__uint128_t{entries[i]} * (i + 1)) >> 64);
-    entries[i] = entries[place];
-    entries[place] = i;
-  }
+  const auto shuffle = [](const core::HostCall& call) {
+    auto* entries = static_cast<uint64_t*>(call.out);
+    for (uint64_t i = 0; i < static_cast<uint64_t>(call.numbers[0]); ++i) {
+      const auto place = static_cast<uint64_t>((__uint128_t{entries[i]} * (i + 1)) >> 64);
+      entries[i] = entries[place];
+      entries[place] = i;
+    }
+    return backend::Status::ok;
+  };
+  if (count > 0)
+    core::launch(order.backend(), +shuffle, core::HostCall{"randperm", nullptr, order.address(), {}, {count}});
   return finish(std::move(order), options);
 }
+
+namespace {
+
+/// It is given the least weight, the largest sum of a row, and the fewest positive weights in a row.
+backend::Status check_weights(const core::HostCall& call) {
+  const auto* found = static_cast<const double*>(call.in);
+  if (!(found[0] >= 0 && std::isfinite(found[1])))
+    fail("multinomial: weights must be finite and not negative, and so must their sum");
+  const bool replaces = call.numbers[1] != 0;
+  if (const int64_t needed = replaces ? 1 : call.numbers[0]; found[2] < static_cast<double>(needed)) {
+    fail("multinomial: drawing {} with{} replacement needs at least {} positive weights in each row", call.numbers[0],
+         replaces ? "" : "out", needed);
+  }
+  return backend::Status::ok;
+}
+
+}  // namespace
 
 Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOptions& options) {
   const NoGrad guard;
@@ -210,13 +233,14 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
   const int64_t classes = weights.size(-1);
   const Tensor w = weights.to(DType::f64), running = w.cumsum(-1);
   const Tensor totals = classes == 0 ? w.sum(-1, true) : running.slice(-1, classes - 1, classes);
-  if (w.numel() > 0 && !(weights.min().item() >= 0 && std::isfinite(totals.max().item()))) {
-    fail("multinomial: weights must be finite and not negative, and so must their sum");
-  }
-  const int64_t needed = options.replacement ? 1 : count;
-  if (totals.numel() > 0 && (needed == 1 ? totals.min().item() == 0 : (w > 0).sum(-1).min().item<int64_t>() < needed)) {
-    fail("multinomial: drawing {} with{} replacement needs at least {} positive weights in each row", count,
-         options.replacement ? "" : "out", needed);
+  if (totals.numel() > 0) {
+    const int64_t needed = options.replacement ? 1 : count;
+    const Tensor lowest = classes == 0 ? totals.min() : w.min(),
+                 positive = (needed == 1 ? (totals > 0).to(DType::i64) : (w > 0).sum(-1)).min();
+    const Array found =
+        core::moved(stack({lowest, totals.max(), positive.to(DType::f64)}).array(), core::cpu_backend());
+    core::launch(core::cpu_backend(), check_weights,
+                 core::HostCall{"multinomial", found.address(), nullptr, {}, {count, options.replacement ? 1 : 0}});
   }
   const TensorOptions result_options{options.dtype, options.device, options.requires_grad};
   // Without replacement, the winners of a race with exponential waiting times.

@@ -27,6 +27,7 @@ bool is_whole(TensorOrNumber x) { return !is_float(x.tensor() ? x.tensor()->dtyp
 /// By squaring, from the exponent's highest bit down.
 Tensor integer_power(TensorOrNumber base, const Tensor& exponent, DType dtype) {
   Tensor left = exponent.to(DType::i64), result = ones_like(where(exponent, base, 1)).to(dtype);
+  program::forbid_replay("it takes a power of integers");
   if (left.numel() > 0 && left.min().item<int64_t>() < 0)
     core::fail("pow: an integer has no negative power. Convert it to f32.");
   const auto highest = left.numel() > 0 ? left.max().item<uint64_t>() : 0;
@@ -113,9 +114,9 @@ Tensor lerp(TensorOrNumber a, TensorOrNumber b, TensorOrNumber weight) { return 
 Tensor operator%(TensorOrNumber a, TensorOrNumber b) { return remainder(a, b); }
 
 Tensor remainder(TensorOrNumber a, TensorOrNumber b) {
-  if (is_whole(a) && is_whole(b) && !(b.tensor() ? b.tensor()->all().item<bool>() : b.number().as<bool>())) {
-    core::fail("remainder: an integer cannot be divided by 0");
-  }
+  constexpr const char* kByZero = "remainder: an integer cannot be divided by 0";
+  if (is_whole(a) && is_whole(b) && b.tensor()) core::require(b.tensor()->all().array(), kByZero);
+  if (is_whole(a) && is_whole(b) && !b.tensor() && !b.number().as<bool>()) throw Error(kByZero);
   return apply<formula::Remainder>(a, b);
 }
 

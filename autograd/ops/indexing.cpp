@@ -187,7 +187,11 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   const Tensor index = tape::as_indices("one_hot", labels);
   if (num_classes == -1) {
     if (labels.numel() == 0) fail("one_hot: there are no labels to count the classes from. Give num_classes.");
-    num_classes = std::clamp<int64_t>(index.max().item<int64_t>(), 0, INT64_MAX - 1) + 1;
+    num_classes =
+        std::clamp<int64_t>(
+            *core::moved(index.max().array(), core::cpu_backend()).data<int64_t>("one_hot without num_classes"), 0,
+            INT64_MAX - 1) +
+        1;
   }
   const Shape shape = labels.shape().inserting(labels.ndim(), num_classes);
   core::checked_count("one_hot", shape);

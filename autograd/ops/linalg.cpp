@@ -50,17 +50,27 @@ DType check_matrices(const char* op, tape::Inputs inputs, bool is_square = true)
   fail("{}: the matrix{} {}", op, batch.empty() ? "" : core::text(" at batch entry {}", place), fault);
 }
 
+backend::Status factorize(const core::HostCall& call) {
+  const auto kind = static_cast<Linalg>(call.numbers[0]);
+  const Shape batch = batch_of(call.shape);
+  const int64_t entry = cpu::linalg({kind, static_cast<DType>(call.numbers[1]), batch.product(0, batch.rank()),
+                                     call.shape[batch.rank()], call.numbers[2], call.in, call.out});
+  if (entry == cpu::kLinalgOutOfMemory) fail("{}: out of memory", call.text);
+  if (entry == cpu::kAllSucceeded) return backend::Status::ok;
+  throw_unfit(call.text, batch, entry,
+              kind == Linalg::cholesky ? "is not positive definite. A small multiple of eye() may make it so."
+                                       : "is singular, to the precision of its dtype");
+}
+
 void run(const char* op, Linalg kind, const Array& a, int64_t columns, const Array& out) {
   if (a.count() == 0 || out.count() == 0) return;
   const Array dense = core::contiguous(a, out.dtype());
-  const Shape batch = batch_of(a.shape());
-  const int64_t entry = cpu::linalg(
-      {kind, out.dtype(), batch.product(0, batch.rank()), a.shape()[a.rank() - 2], columns, dense.data(), out.data()});
-  if (entry == cpu::kLinalgOutOfMemory) fail("{}: out of memory", op);
-  if (entry == cpu::kAllSucceeded) return;
-  throw_unfit(op, batch, entry,
-              kind == Linalg::cholesky ? "is not positive definite. A small multiple of eye() may make it so."
-                                       : "is singular, to the precision of its dtype");
+  core::launch(out.backend(), factorize,
+               core::HostCall{op,
+                              dense.address(),
+                              out.address(),
+                              a.shape(),
+                              {static_cast<int>(kind), static_cast<int>(out.dtype()), columns}});
 }
 
 struct Solving {
@@ -145,6 +155,7 @@ Tensor per_matrix(const Tensor& x) { return x(ellipsis(), newaxis(), newaxis());
 void det_backward(Backward& pass) {
   const Tensor a = pass.input(0), value = pass.result();
   if (a.numel() == 0) return pass.give(0, zeros_like(a));
+  program::forbid_replay("it takes the gradient of det");
   const Tensor slope = value.all().item<bool>() ? per_matrix(value) * transposed(inverse_for("det", a)) : cofactors(a);
   pass.give(0, per_matrix(pass.grad()) * slope);
 }
@@ -233,10 +244,15 @@ Tensor lstsq(const Tensor& a, const Tensor& b) {
   // An entry of r's diagonal is the part of its column that the columns before it do not explain.
   const double noise = (dtype == DType::f32 ? FLT_EPSILON : DBL_EPSILON) * 4 * std::sqrt(tall.size(-2));
   const Tensor values(r.array()), lacking = (abs(diagonal(values, 0, -2, -1)) <= noise * values.norm(-2)).any(-1);
-  if (lacking.any().item<bool>()) {
-    throw_unfit("lstsq", lacking.shape(), lacking.argmax().item<int64_t>(),
-                "does not have full rank, to the precision of its dtype");
-  }
+  const auto require_none = [](const core::HostCall& call) {
+    const std::span flags(static_cast<const bool*>(call.in), call.numbers[0]);
+    const auto first = std::ranges::find(flags, true);
+    if (first == flags.end()) return backend::Status::ok;
+    throw_unfit(call.text, call.shape, first - flags.begin(), "does not have full rank, to the precision of its dtype");
+  };
+  const Array flags = core::contiguous(lacking.array());
+  core::launch(flags.backend(), +require_none,
+               core::HostCall{"lstsq", flags.address(), nullptr, flags.shape(), {flags.count()}});
   return with_sides("lstsq", a, b, [&](const Tensor& sides) {
     if (is_wide) return matmul(q, solve_matrices(transposed(r), sides, {Linalg::solve_lower, "lstsq"}));
     return solve_matrices(r, matmul(transposed(q), sides), {Linalg::solve_upper, "lstsq"});

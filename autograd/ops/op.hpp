@@ -3,6 +3,7 @@
 // All that the file of an op needs: the tape, messages, and the usual checks and conversions of arguments.
 
 #include "../../tensor/fail.hpp"
+#include "../../tensor/host.hpp"
 #include "../../tensor/map.hpp"
 #include "../tape/reuse.hpp"
 #include "../tape/views.hpp"
@@ -32,7 +33,7 @@ inline DType common_float(const char* op, Inputs inputs) {
 
 // For a kernel's optional arguments.
 inline const core::Array* array_or_null(const Tensor& x) { return x.defined() ? &x.array() : nullptr; }
-inline void* data_or_null(const core::Array* x) { return x ? x->data() : nullptr; }
+inline void* data_or_null(const core::Array* x) { return x ? x->address() : nullptr; }
 /// `x` as a kernel reads it, or absent if it is.
 inline Tensor dense_as(const Tensor& x, DType dtype) {
   return !x.defined() || (x.dtype() == dtype && x.is_contiguous()) ? x : x.to(dtype).contiguous();

@@ -97,6 +97,7 @@ Tensor product_of_others(const Tensor& x, int axis, bool after, bool on_tape) {
 /// Whether every product is far from 0 and from overflow. On a GPU, asking would mean waiting.
 bool is_well_scaled(const Tensor& products) {
   if (products.device().is_cuda() || products.numel() == 0) return false;
+  program::forbid_replay("it takes the gradient of prod");
   const Tensor sizes = abs(products);
   return sizes.min().item() > 1e-30 && sizes.max().item() < 1e30;
 }

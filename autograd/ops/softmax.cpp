@@ -45,8 +45,8 @@ void softmax_backward(Backward& pass) {
   if (!same_layout) core::copy_into(result.array(), given);
   if (y.count() > 0) {
     core::launch(y.backend(), &core::Backend::softmax_backward,
-                 SoftmaxCall{op, y.dtype(), lines_in_memory(y, axis), y.data(),
-                             (same_layout ? given : result.array()).data(), result.array().data()});
+                 SoftmaxCall{op, y.dtype(), lines_in_memory(y, axis), y.address(),
+                             (same_layout ? given : result.array()).address(), result.array().address()});
   }
   pass.give(0, std::move(result));
 }
@@ -69,7 +69,7 @@ Tensor normalise(const tape::Op& op, SoftmaxOp kind, const Tensor& x, Axis axis)
   Array result = Array::like(source, dtype);
   if (result.count() > 0) {
     core::launch(result.backend(), &core::Backend::softmax,
-                 SoftmaxCall{kind, dtype, lines_in_memory(source, along), source.data(), nullptr, result.data()});
+                 SoftmaxCall{kind, dtype, lines_in_memory(source, along), source.address(), nullptr, result.address()});
   }
   return tape::record(op, std::move(result), {&x}, {.result = true}, Along{kind, along});
 }
@@ -82,7 +82,7 @@ Array logsumexp_of_lines(const Array& x, int axis) {
   const Array result(in_memory, x.dtype(), x.backend());
   core::launch(
       x.backend(), &core::Backend::softmax,
-      SoftmaxCall{SoftmaxOp::logsumexp, x.dtype(), lines_in_memory(x, axis), x.data(), nullptr, result.data()});
+      SoftmaxCall{SoftmaxOp::logsumexp, x.dtype(), lines_in_memory(x, axis), x.address(), nullptr, result.address()});
   return core::contiguous(result.permuted(core::inverse_order(order)));
 }
 

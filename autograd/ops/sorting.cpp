@@ -24,8 +24,8 @@ Tensor best_indices(const char* op, const Tensor& x, std::optional<int64_t> want
   const Array found(rows.shape().with(last, k), DType::i64, rows.backend());
   if (found.count() > 0) {
     core::launch(rows.backend(), &core::Backend::topk,
-                 backend::TopkCall{core::as_number(x.dtype()), rows.count() / length, length, k, largest, rows.data(),
-                                   found.data<int64_t>()});
+                 backend::TopkCall{core::as_number(x.dtype()), rows.count() / length, length, k, largest,
+                                   rows.address(), found.address<int64_t>()});
   }
   return Tensor(core::contiguous(found.transposed(along, last)));
 }
@@ -64,8 +64,8 @@ Tensor searchsorted(const Tensor& sorted, TensorOrNumber values, SearchsortedOpt
   if (places.count() > 0) {
     const int64_t count = sorted.shape().product(0, last), length = sorted.shape().back();
     core::launch(rows.backend(), &core::Backend::search,
-                 backend::SearchCall{dtype, count, length, places.count() / count, options.right, rows.data(),
-                                     points.data(), places.data<int64_t>()});
+                 backend::SearchCall{dtype, count, length, places.count() / count, options.right, rows.address(),
+                                     points.address(), places.address<int64_t>()});
   }
   return Tensor(std::move(places));
 }

@@ -59,13 +59,23 @@ int64_t checked_position(int64_t position, int axis, const Shape& shape) {
   return position < 0 ? position + shape[axis] : position;
 }
 
+backend::Status check_positions(const core::HostCall& call) {
+  const int64_t count = call.numbers[0];
+  const auto axis = static_cast<int>(call.numbers[1]);
+  const auto* given = static_cast<const int64_t*>(call.in);
+  std::transform(given, given + count, static_cast<int64_t*>(call.out),
+                 [&](int64_t position) { return checked_position(position, axis, call.shape); });
+  return backend::Status::ok;
+}
+
 Tensor checked_positions(const Tensor& given, int axis, const Shape& shape) {
   Tensor entries = tape::as_indices("index", given);
   if (entries.numel() == 0) return entries;
-  const auto lowest = entries.min().item<int64_t>();
-  checked_position(lowest, axis, shape);
-  checked_position(entries.max().item<int64_t>(), axis, shape);
-  return lowest < 0 ? where(entries < 0, entries + shape[axis], entries) : entries;
+  const core::Backend& host = core::cpu_backend();
+  const core::Array from = core::contiguous(core::moved(entries.array(), host)), to(from.shape(), DType::i64, host);
+  core::launch(host, check_positions,
+               core::HostCall{"index", from.address(), to.address(), shape, {from.count(), axis}});
+  return Tensor(core::moved(to, entries.array().backend()));
 }
 
 /// The view that a subscript's integers and ranges give, in terms that hold for any strides.

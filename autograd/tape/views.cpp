@@ -76,7 +76,7 @@ std::mutex catch_up_mutex;
 }  // namespace
 
 Window Window::locate(const Array& part, const Array& whole) {
-  const int64_t bytes = part.count() == 0 ? 0 : part.data<char>() - whole.data<char>();
+  const int64_t bytes = part.count() == 0 ? 0 : part.position() - whole.position();
   return {part.shape(), part.strides(), bytes / size_of(part.dtype()), whole.strides()};
 }
 

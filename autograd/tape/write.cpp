@@ -44,7 +44,7 @@ Write::Write(const char* op, Inputs inputs)
 
 core::Array Write::readable(const core::Array& source) const {
   const core::Array& target = target_.array();
-  const bool same = source.data() == target.data() && source.shape() == target.shape() &&
+  const bool same = source.position() == target.position() && source.shape() == target.shape() &&
                     source.strides() == target.strides() && source.dtype() == target.dtype();
   return source.may_overlap(target) && !same ? core::clone(source) : source;
 }

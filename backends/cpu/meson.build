@@ -69,6 +69,12 @@ endforeach
 # A library of its own, so that another choice of tiers recompiles nothing else.
 tier_choice = static_library('reel_tier_choice', 'cpu.cpp', cpp_args: tier_defines, override_options: library_options, pic: true)
 
+scalars_library = static_library('reel_scalars', 'scalars.cpp',
+  cpp_args: frame_limit + ['-ffp-contract=off'],
+  override_options: ['cpp_std=c++20', 'optimization=2'],
+  pic: true,
+)
+
 # Eigen's namespace is renamed, so that the linker never mixes this copy with a program's own. It would also put up to
 # 128 KB on the stack.
 linalg_library = static_library('reel_linalg', 'linalg.cpp',

@@ -7,6 +7,8 @@
 #endif
 
 #include "../../autograd/buffers.hpp"
+#include "../../autograd/compile/compile.hpp"
+#include "../../autograd/compile/vmap.hpp"
 #include "../../autograd/derivatives/derivatives.hpp"
 #include "../../autograd/grad.hpp"
 #include "../../autograd/gradcheck/gradcheck.hpp"

@@ -208,7 +208,7 @@ class Checkpoint {
     const core::Backend& on = target.backend();
     if (!on.upload) return source_.read(stored.offset, target.count() * size_of(target.dtype()), target.data());
     read_in_pieces(stored, [&](int64_t offset, int64_t count) {
-      core::launch(on, &core::Backend::upload, target.data<char>() + offset, buffer_.data(), count);
+      core::call_entry(on, on.upload, target.data<char>() + offset, buffer_.data(), count);
     });
   }
 

@@ -41,7 +41,7 @@ enum AttentionInput : uint8_t { kQ, kK, kV, kKeep, kScoreBias, kAttentionInputs 
 
 backend::HeadMatrices head_matrices(const Array* x) {
   if (!x) return {};
-  return {x->data(), x->strides()[0], x->strides()[1], x->strides()[2]};
+  return {x->address(), x->strides()[0], x->strides()[1], x->strides()[2]};
 }
 
 /// A new array, whose first three axes lie in memory as those of `model` do. Heads that were split off by views can
@@ -97,7 +97,7 @@ struct AttentionSettings {
             .out = head_matrices(&out),
             .mask = head_matrices(in(kKeep)),
             .bias = head_matrices(in(kScoreBias)),
-            .summaries = summaries.data()};
+            .summaries = summaries.address()};
   }
 
   Tensor weights(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask, const Tensor& bias) const {
@@ -119,7 +119,7 @@ struct AttentionSettings {
       const Array draws(p.shape().with(3, (keys + 3) / 4 * 4), DType::f32, p.array().backend());
       core::launch(draws.backend(), &core::Backend::random,
                    backend::RandomCall{backend::Distribution::uniform, DType::f32, random.seed, random.stream, 0,
-                                       draws.count(), draws.data()});
+                                       draws.count(), draws.address()});
       p = where(Tensor(draws.sliced(3, 0, keys)) >= dropout, p, 0) * backend::dropout_gain(dropout);
     }
     return matmul(p, finite_part(in[kV]));

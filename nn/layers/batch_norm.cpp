@@ -33,9 +33,9 @@ backend::BatchNormCall norm_call(const BatchNormOptions& options, const Array& x
   call.training = options.training;
   call.momentum = options.momentum;
   call.eps = options.eps;
-  call.x = x.data();
-  call.weight = weight ? weight->data() : nullptr;
-  call.standardizers = standardizers.data();
+  call.x = x.address();
+  call.weight = weight ? weight->address() : nullptr;
+  call.standardizers = standardizers.address();
   return call;
 }
 
@@ -48,10 +48,10 @@ void give_fused_norm_gradients(Backward& pass) {
   Array weight_grad({x.shape()[1]}, x.dtype(), x.backend()), bias_grad = Array::like(weight_grad, x.dtype());
   backend::BatchNormCall call =
       norm_call(pass.attributes<BatchNormOptions>(), x, pass.find(kScale), pass.saved(kStandardizers));
-  call.grad = (fits ? pass.grad().array() : result).data();
-  call.out = pass.wants(kValues) ? result.data() : nullptr;
-  call.weight_grad = weight_grad.data();
-  call.bias_grad = bias_grad.data();
+  call.grad = (fits ? pass.grad().array() : result).address();
+  call.out = pass.wants(kValues) ? result.address() : nullptr;
+  call.weight_grad = weight_grad.address();
+  call.bias_grad = bias_grad.address();
   core::launch(x.backend(), x.backend().batch_norm, call);
   if (pass.wants(kValues)) pass.give(kValues, std::move(result));
   if (pass.wants(kScale)) pass.give(kScale, std::move(weight_grad));
@@ -128,9 +128,9 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   Array result = Array::like(values.array(), dtype);
   if (x.numel() > 0) {
     backend::BatchNormCall call = norm_call(options, values.array(), tape::array_or_null(scale), standardizers);
-    const auto data = [](const Tensor& t) { return t.defined() ? t.array().data() : nullptr; };
+    const auto data = [](const Tensor& t) { return t.defined() ? t.array().address() : nullptr; };
     call.bias = data(shift);
-    call.out = result.data();
+    call.out = result.address();
     // A forward pass that recompute or gradcheck repeats is no new batch.
     const bool updates = options.training && means.defined() && !core::NoSideEffects::is_active();
     if (updates || !options.training) {
@@ -179,6 +179,7 @@ Tensor BatchNorm<kSpatialAxes>::forward(const Tensor& x) const {
   }
   this->require_reachable_mode("BatchNorm");
   const bool tracks = this->is_training() && options_.track_running_stats;
+  if (tracks && !options_.momentum) program::forbid_replay("it has a batch norm without a momentum");
   const double momentum =
       tracks && !options_.momentum ? 1 / (num_batches_tracked.item() + 1) : options_.momentum.value_or(0);
   Tensor result = batch_norm(x, running_mean, running_var, weight, bias,

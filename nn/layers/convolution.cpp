@@ -45,13 +45,13 @@ Array run_convolution(Role wanted, const Geometry& g, const Tensor* factors, con
     is_bias ? core::copy_into(result, core::reshaped(*bias, {channels, 1, 1})) : core::fill(result, 0);
     return result;
   }
-  const auto data = [&](Role role) { return (role == wanted ? result : factors[role].array()).data(); };
+  const auto data = [&](Role role) { return (role == wanted ? result : factors[role].array()).address(); };
   const core::Backend& kernels = one.backend();
   core::launch(
       one.backend(),
       wanted == kY ? kernels.convolve : (wanted == kX ? kernels.convolve_transposed : kernels.convolve_to_weight),
       backend::ConvolutionCall{one.dtype(), g.windows, g.groups, g.x_channels, g.y_channels, data(kX), data(kWeight),
-                               data(kY), bias ? bias->data() : nullptr});
+                               data(kY), bias ? bias->address() : nullptr});
   return result;
 }
 

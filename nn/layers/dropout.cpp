@@ -24,8 +24,8 @@ struct DropoutMask {
     core::Array result = in_place || !x.is_contiguous() ? dense : core::Array::like(x, x.dtype());
     if (x.count() == 0) return result;
     core::launch(x.backend(), &core::Backend::dropout,
-                 backend::DropoutCall{x.dtype(), random.seed, random.stream, probability, x.count(), dense.data(),
-                                      result.data()});
+                 backend::DropoutCall{x.dtype(), random.seed, random.stream, probability, x.count(), dense.address(),
+                                      result.address()});
     return result;
   }
 };

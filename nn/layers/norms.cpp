@@ -32,9 +32,9 @@ struct Normalising {
             .length = x.count() / rows,
             .centred = centred,
             .eps = eps,
-            .x = x.data(),
+            .x = x.address(),
             .weight = tape::data_or_null(weight),
-            .standardizers = standardizers.data()};
+            .standardizers = standardizers.address()};
   }
 
   Tensor composite(const Tensors& in, const Array& standardizers) const {
@@ -57,16 +57,16 @@ void row_norm_backward(Backward& pass) {
 
   const Array grad = core::contiguous(pass.grad().array());
   backend::RowNormCall call = how.call(x, pass.find(kGain), standardizers);
-  call.grad = grad.data();
+  call.grad = grad.address();
   Array x_grad, affine_grad;
   if (pass.wants(kRows)) {
     const Array* total = accumulator(pass, kRows);
     call.accumulate = total != nullptr;
-    call.out = (total ? * total : x_grad = Array(x.shape(), x.dtype(), x.backend())).data();
+    call.out = (total ? * total : x_grad = Array(x.shape(), x.dtype(), x.backend())).address();
   }
   if (pass.wants(kGain) || pass.wants(kOffset)) {
     affine_grad = Array({2 * call.length}, x.dtype(), x.backend());
-    call.affine_grad = affine_grad.data();
+    call.affine_grad = affine_grad.address();
   }
   core::launch(x.backend(), x.backend().row_norm_backward, call);
   if (x_grad.defined()) pass.give(kRows, std::move(x_grad));
@@ -117,7 +117,7 @@ Tensor row_norm(const tape::Op& op, const Tensor& given_x, const Tensor& given_w
   if (result.count() > 0) {
     backend::RowNormCall call = how.call(x.array(), tape::array_or_null(weight), standardizers);
     call.bias = tape::data_or_null(tape::array_or_null(bias));
-    call.out = result.data();
+    call.out = result.address();
     core::launch(on, on.row_norm, call);
   }
   return tape::record(op, std::move(result), {&x, &weight, &bias},

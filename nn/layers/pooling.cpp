@@ -33,8 +33,8 @@ Tensor record_pooling(const PoolSettings& settings, const Tensor& given, const A
   if (const core::Backend& on = source.backend(); source.count() > 0) {
     core::launch(on, settings.unpools ? on.unpool : on.pool,
                  backend::PoolCall{source.dtype(), settings.rule, settings.counts_padding, settings.windows, channels,
-                                   (settings.unpools ? result : source).data(),
-                                   (settings.unpools ? source : result).data(), chosen.data()});
+                                   (settings.unpools ? result : source).address(),
+                                   (settings.unpools ? source : result).address(), chosen.address()});
   }
   return tape::record(*settings.op, std::move(result), {&images}, {.extras = {&chosen, chosen.defined() ? 1U : 0U}},
                       settings);

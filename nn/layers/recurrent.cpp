@@ -62,6 +62,7 @@ class Packing {
       fail("{}: a {} input of shape {} needs integer lengths of shape ({}), got {} {}", op, to_string(layout),
            x.shape(), steps_.batch, lengths.dtype(), lengths.shape());
     }
+    program::forbid_replay("it has sequences with lengths of their own");
     const core::Array host = core::contiguous(core::moved(lengths.array(), core::cpu_backend()), DType::i64);
     const std::span<const int64_t> values(host.data<int64_t>(), host.count());
     for (const int64_t length : values) {

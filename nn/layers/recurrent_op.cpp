@@ -39,16 +39,16 @@ struct Recurring {
             .steps = extra(kStarts).count() - 1,
             .batch = batch,
             .width = weight.shape()[1],
-            .starts = extra(kStarts).template data<int64_t>(),
-            .weight = weight.data(),
+            .starts = extra(kStarts).template address<int64_t>(),
+            .weight = weight.address(),
             .bias = nullptr,
-            .gates = extra(kGates).data(),
-            .before = extra(kBefore).data(),
-            .extra = extra(kExtra).data(),
+            .gates = extra(kGates).address(),
+            .before = extra(kBefore).address(),
+            .extra = extra(kExtra).address(),
             .projected = nullptr,
             .recurrent = nullptr,
-            .output = rows.data(),
-            .state = state.data()};
+            .output = rows.address(),
+            .state = state.address()};
   }
 
   Tensor composite(const Tensors& in, const Array& starts) const {
@@ -104,8 +104,8 @@ void recurrence_backward(Backward& pass) {
   const Array projected = Array::like(gates, gates.dtype());
   const Array recurrent = how.cell == Cell::lstm ? projected : Array::like(gates, gates.dtype());
   RecurrenceCall call = how.call(extra, weight, grad, state);
-  call.projected = projected.data();
-  call.recurrent = recurrent.data();
+  call.projected = projected.address();
+  call.recurrent = recurrent.address();
   core::launch(weight.backend(), weight.backend().recurrence_backward, call);
 
   if (pass.wants(kX)) give_product(pass, kX, projected, pass.saved(kInputWeight), false);
@@ -170,7 +170,7 @@ RecurrenceResult recurrence(Cell cell, const Steps& steps, const Tensor& x, cons
                     {.transpose_b = true, .bias = array_or_null(in[kInputBias])});
   RecurrenceCall call = how.call([&](int i) -> const Array& { return extras[i]; }, weight, result, state);
   call.bias = data_or_null(array_or_null(in[kHiddenBias]));
-  call.recurrent = recurrent.data();
+  call.recurrent = recurrent.address();
   core::launch(weight.backend(), weight.backend().recurrence, call);
   return {record(op, std::move(result), Inputs(inputs), {.inputs = Keep::kAll, .extras = extras}, how), rows,
           steps.batch};

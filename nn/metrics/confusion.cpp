@@ -99,10 +99,11 @@ Tensor confusion_matrix(const Tensor& labels, const Tensor& predictions, const C
   const int64_t classes = class_count(rows, columns, options.num_classes);
   const Tensor totals = zeros({classes, classes}, {weights.defined() ? weights.dtype() : DType::i64, labels.device()});
   if (rows.numel() > 0) {
-    core::launch(totals.array().backend(), &core::Backend::confusion,
-                 backend::ConfusionCall{totals.dtype(), rows.numel(), classes, rows.array().data<int64_t>(),
-                                        columns.array().data<int64_t>(),
-                                        weights.defined() ? weights.array().data() : nullptr, totals.array().data()});
+    core::launch(
+        totals.array().backend(), &core::Backend::confusion,
+        backend::ConfusionCall{totals.dtype(), rows.numel(), classes, rows.array().address<int64_t>(),
+                               columns.array().address<int64_t>(),
+                               weights.defined() ? weights.array().address() : nullptr, totals.array().address()});
   }
   return converted(totals, dtype, !weights.defined());
 }

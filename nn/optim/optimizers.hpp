@@ -10,6 +10,9 @@
 
 namespace reel::detail {
 class StrayWatch;
+namespace program {
+class Signature;
+}  // namespace program
 namespace core {
 struct Checkpointing;
 }  // namespace core
@@ -52,6 +55,9 @@ class Optimizer {
   /// nothing.
   void load_state_dict(const StateDict& state);
 
+  /// Tells `compile` what a program depends on, for the library's own use.
+  void add_to(detail::program::Signature& signature) const;
+
  protected:
   explicit Optimizer(const char* name);
   void add(const Tensors& parameters, const Group& group);
@@ -66,8 +72,8 @@ class Optimizer {
   };
   void require_group(std::size_t group) const;
   void prepare_state(Slot& slot) const;
-  detail::backend::StepTensor describe_step(Slot& slot, const detail::core::Array& values,
-                                            const detail::core::Array& gradient) const;
+  /// Counts a step of one parameter, and gives its settings.
+  detail::backend::StepSettings<double> next_settings(std::size_t slot);
 
   /// Gives a parameter's name in the state. Those that are empty or repeated get a number.
   using Naming = std::function<std::string(const Tensor& parameter)>;
@@ -78,6 +84,12 @@ class Optimizer {
 
   const char* name_;
   bool has_stepped_ = false;
+  /// Adam's bias corrections for one group and step count, which most parameters share.
+  struct {
+    std::size_t group = 0;
+    int64_t steps = 0;
+    double first = 1, second = 1;
+  } corrections_;
   std::vector<Group> groups_;
   std::vector<Slot> slots_;
   std::unordered_map<const detail::tape::State*, std::size_t> group_of_;

@@ -3,9 +3,11 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "../../autograd/compile/signature.hpp"
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/op.hpp"
 #include "../../backends/formulas/optimizers.hpp"
+#include "../../tensor/program/recorder.hpp"
 #include "../lineage.hpp"
 
 namespace reel::optim {
@@ -71,17 +73,29 @@ void Optimizer::prepare_state(Slot& slot) const {
   }
 }
 
-backend::StepTensor Optimizer::describe_step(Slot& slot, const Array& values, const Array& gradient) const {
-  const Group& group = groups_[slot.group];
-  backend::StepTensor entry{
-      values.data(), gradient.data(), {slot.state[0].data(), slot.state[1].data()}, values.count(), group.settings};
-  const auto steps = static_cast<double>(++slot.steps);
-  if (group.rule == StepRule::adam) {
-    entry.settings.decay = group.settings.lr * group.decoupled_decay;
-    entry.settings.lr /= 1 - std::pow(group.settings.beta1, steps);
-    entry.settings.correction = 1 / std::sqrt(1 - std::pow(group.settings.beta2, steps));
+backend::StepSettings<double> Optimizer::next_settings(std::size_t slot) {
+  const Group& group = groups_[slots_[slot].group];
+  backend::StepSettings<double> settings = group.settings;
+  const int64_t steps = ++slots_[slot].steps;
+  if (group.rule != StepRule::adam) return settings;
+  if (corrections_.group != slots_[slot].group || corrections_.steps != steps) {
+    corrections_ = {slots_[slot].group, steps, 1 - std::pow(settings.beta1, static_cast<double>(steps)),
+                    1 / std::sqrt(1 - std::pow(settings.beta2, static_cast<double>(steps)))};
   }
-  return entry;
+  settings.decay = settings.lr * group.decoupled_decay;
+  settings.lr /= corrections_.first;
+  settings.correction = corrections_.second;
+  return settings;
+}
+
+void Optimizer::add_to(program::Signature& signature) const {
+  signature.optimizers.push_back(this);
+  signature.add_address(this);
+  signature.add_identity(strays_);
+  for (const Slot& slot : slots_) {
+    signature.add_parameter(slot.parameter);
+    for (const Array& state : slot.state) signature.add_fixed(state);
+  }
 }
 
 void Optimizer::step() {
@@ -129,7 +143,14 @@ void Optimizer::step() {
     on = &values.backend();
     values.storage().note_whole_write();
     const bool is_copied = copy != copies.end() && copy->slot == &slot;
-    batch_.push_back(describe_step(slot, is_copied ? copy->values : values, is_copied ? copy->gradient : gradient));
+    const std::size_t index = &slot - slots_.data();
+    batch_.push_back({(is_copied ? copy->values : values).address(),
+                      (is_copied ? copy->gradient : gradient).address(),
+                      {slot.state[0].address(), slot.state[1].address()},
+                      values.count(),
+                      next_settings(index)});
+    constexpr auto kNext = [](void* self, std::size_t i) { return static_cast<Optimizer*>(self)->next_settings(i); };
+    if (program::recorder) program::recorder->note_settings({kNext, this, index});
     if (is_copied) ++copy;
   }
   flush();
@@ -142,12 +163,14 @@ void Optimizer::require_group(std::size_t group) const {
 
 double Optimizer::lr(std::size_t group) const {
   require_group(group);
+  program::forbid_replay("it reads an optimizer's rate");
   return groups_[group].settings.lr;
 }
 
 void Optimizer::set_lr(double new_lr, std::size_t group) {
   require_group(group);
   if (!(new_lr >= 0 && std::isfinite(new_lr))) fail("{}: lr must be finite and not negative, got {}", name_, new_lr);
+  program::forbid_replay("it sets an optimizer's rate");
   groups_[group].settings.lr = new_lr;
 }
 

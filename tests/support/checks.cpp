@@ -51,6 +51,18 @@ Finding close(const Tensor& actual, const core::Literal& expected, double relati
 Finding equal(const Tensor& actual, const Tensor& expected) { return close(actual, expected, 0); }
 Finding equal(const Tensor& actual, const core::Literal& expected) { return close(actual, expected, 0); }
 
+Finding identical(const Tensors& actual, const Tensors& expected) {
+  if (actual.size() != expected.size()) return {"the lists differ in length"};
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    const std::string place = "tensor " + std::to_string(i) + ": ";
+    if (actual[i].defined() != expected[i].defined()) return {place + "only one is absent"};
+    if (!actual[i].defined()) continue;
+    if (actual[i].dtype() != expected[i].dtype()) return {place + "the dtypes differ"};
+    if (const Finding finding = equal(actual[i], expected[i]); !finding) return {place + finding.problem};
+  }
+  return {};
+}
+
 Finding throws(const std::function<void()>& action, const std::string& words) {
   try {
     action();

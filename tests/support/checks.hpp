@@ -41,6 +41,8 @@ Finding close(const Tensor& actual, const Tensor& expected, double relative = 1e
 Finding close(const Tensor& actual, const core::Literal& expected, double relative = 1e-6, double absolute = 0);
 Finding equal(const Tensor& actual, const Tensor& expected);
 Finding equal(const Tensor& actual, const core::Literal& expected);
+/// Equal shapes, dtypes and values; NaN equals NaN, and an absent tensor an absent one.
+Finding identical(const Tensors& actual, const Tensors& expected);
 
 /// Whether `action`, or the synchronisation after it, throws a reel::Error that holds `words`.
 Finding throws(const std::function<void()>& action, const std::string& words);

@@ -287,6 +287,7 @@ TEST_CASE("every op has a row in the op table") {
   }
   std::set<std::string> declared = declared_ops();
   declared.erase("linspace");    // It has a formula, but no inputs.
+  declared.erase("compile");     // It stands for the history that a compiled function's result lacks.
   declared.erase("write_view");  // It is part of a write, which an observer sees as one op.
   REQUIRE(declared.contains("matmul"));
   REQUIRE(declared.contains("relu"));

@@ -1,0 +1,102 @@
+// Drops what is never read, and computes once what never changes.
+
+#include <algorithm>
+
+#include "passes.hpp"
+
+namespace reel::detail::program {
+namespace {
+
+void erase_marked(List<Instruction>& instructions, const List<char>& marked) {
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < instructions.size(); ++i) {
+    if (!marked[i] && kept++ != i) instructions[kept - 1] = std::move(instructions[i]);
+  }
+  instructions.erase(instructions.begin() + static_cast<std::ptrdiff_t>(kept), instructions.end());
+}
+
+/// The buffers that do not hold one value for good.
+List<char> varying_buffers(Program& program) {
+  List<char> varies(program.buffers.size()), has_been_read(program.buffers.size());
+  for (std::size_t i = 0; i < varies.size(); ++i) varies[i] = static_cast<char>(!program.buffers[i].is_own());
+  for (Instruction& instruction : program.instructions) {
+    const List<Operand> operands = instruction.operands();
+    for (const Operand& operand : operands) {
+      if (operand.writes && has_been_read[operand.buffer()]) varies[operand.buffer()] = 1;
+    }
+    for (const Operand& operand : operands) {
+      if (!operand.writes) has_been_read[operand.buffer()] = 1;
+    }
+  }
+  program.spread(varies);
+  return varies;
+}
+
+/// An input whose elements are all the same needs no memory.
+void inline_uniform_inputs(const Program& program, backend::MapCall& call) {
+  for (backend::MapOperand& input : std::span(call.in, call.inputs)) {
+    if (!input.data) continue;
+    const Buffer& buffer = program.buffers[Place::of(input.data).buffer];
+    if (buffer.role != Role::constant || buffer.on->allocate) continue;
+    const auto* bytes = static_cast<const char*>(buffer.storage->data);
+    const int64_t size = size_of(input.dtype);
+    if (std::memcmp(bytes, bytes + size, buffer.bytes - size) != 0) continue;
+    input = {nullptr, input.dtype, {}, {}};
+    std::memcpy(input.constant, bytes, size);
+    merge_axes(call);
+  }
+}
+
+}  // namespace
+
+void prune(Program& program) {
+  List<char> is_needed(program.buffers.size()), is_dead(program.instructions.size());
+  for (std::size_t i = program.instructions.size(); i-- > 0;) {
+    Instruction& instruction = program.instructions[i];
+    const List<Operand> operands = instruction.operands();
+    const auto matters = [&](const Operand& operand) {
+      return operand.writes && (is_needed[operand.buffer()] || !program.buffers[operand.buffer()].is_own());
+    };
+    if ((instruction.can_fail() && !instruction.is_trial) || std::ranges::any_of(operands, matters)) {
+      for (const Operand& operand : operands) is_needed[operand.buffer()] |= static_cast<char>(operand.reads);
+    } else {
+      is_dead[i] = 1;
+    }
+  }
+  erase_marked(program.instructions, is_dead);
+}
+
+void fold(Program& program) {
+  const List<char> varies = varying_buffers(program);
+  List<char> is_folded(program.instructions.size());
+  List<int64_t> uses(program.buffers.size());
+  for (Instruction& instruction : program.instructions) {
+    for (const Operand& operand : instruction.operands()) ++uses[operand.buffer()];
+  }
+  for (std::size_t i = 0; i < program.instructions.size(); ++i) {
+    Instruction& instruction = program.instructions[i];
+    const List<Operand> operands = instruction.operands();
+    List<uint32_t> used;
+    for (const Operand& operand : operands) used.push_back(operand.buffer());
+    if (instruction.variable < 0 && std::ranges::none_of(used, [&](uint32_t buffer) { return varies[buffer] != 0; })) {
+      for (const Operand& operand : operands) {
+        Buffer& buffer = program.buffers[operand.buffer()];
+        if (buffer.role == Role::temporary) buffer = Buffer::constant(*buffer.on, buffer.bytes);
+        operand.set(Place::at(buffer.base, operand.place().offset));
+      }
+      instruction.launch();
+      is_folded[i] = 1;
+    } else if (auto* map = instruction.as<backend::MapCall>()) {
+      inline_uniform_inputs(program, *map);
+    }
+    // The constants that only folded calls read go at once, so that folding needs no more memory than a plain call.
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      Buffer& buffer = program.buffers[used[k]];
+      const bool is_gone = is_folded[i] || !operands[k].get();
+      if (is_gone && --uses[used[k]] == 0 && buffer.role == Role::constant) buffer.storage = {};
+    }
+  }
+  erase_marked(program.instructions, is_folded);
+}
+
+}  // namespace reel::detail::program

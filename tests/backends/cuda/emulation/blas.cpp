@@ -9,6 +9,7 @@
 
 struct cublasContext {
   cudaStream_t stream = nullptr;
+  void* workspace = nullptr;
 };
 
 namespace {
@@ -39,9 +40,7 @@ struct ColumnMajor {
 };
 
 template <class T>
-void multiply(const ColumnMajor& a, const ColumnMajor& b, const ColumnMajor& c, int64_t batch, const void* any_alpha,
-              const void* any_beta) {
-  const T alpha = *static_cast<const T*>(any_alpha), beta = *static_cast<const T*>(any_beta);
+void multiply(const ColumnMajor& a, const ColumnMajor& b, const ColumnMajor& c, int64_t batch, T alpha, T beta) {
   const T *left = a.matrix<T>(batch), *right = b.matrix<T>(batch);
   T* out = c.matrix<T>(batch);
   const int64_t left_step = a.column_stride(), right_step = b.row_stride();
@@ -73,12 +72,13 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle) {
 }
 
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
-  handle->stream = stream;
+  *handle = {stream, nullptr};  // As in cuBLAS, the workspace is reset.
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSetWorkspace(cublasHandle_t /*handle*/, void* workspace, std::size_t /*bytes*/) {
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, std::size_t /*bytes*/) {
   const bool valid = emulation::is_device_memory(workspace) && reinterpret_cast<uintptr_t>(workspace) % 256 == 0;
+  if (valid) handle->workspace = workspace;
   return valid ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
 
@@ -98,10 +98,18 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
   }
   if (emulation::machine.free_bytes < emulation::machine.bytes_to_load_code) return CUBLAS_STATUS_ALLOC_FAILED;
   if (batches > 1 && c_stride == 0) emulation::violation("the results of a batch of products overlap");
-  const cudaError_t error = emulation::launch_library(handle->stream, [&] {
+  void* const workspace = handle->workspace;
+  if (!workspace) emulation::violation("only products with a workspace of the caller's are emulated");
+  // The factors are read at the call, also for a graph.
+  const auto read = [&](const void* x) {
+    return wide ? *static_cast<const double*>(x) : *static_cast<const float*>(x);
+  };
+  const cudaError_t error = emulation::launch_library(handle->stream, [=, alpha = read(alpha), beta = read(beta)] {
+    std::memset(workspace, 0xFF, 256);  // It spoils whatever else is kept there.
     emulation::machine.counts.tf32_products += compute == CUBLAS_COMPUTE_32F_FAST_TF32;
     for (int64_t batch = 0; batch < batches; ++batch) {
-      (wide ? multiply<double> : multiply<float>)(left, right, out, batch, alpha, beta);
+      wide ? multiply<double>(left, right, out, batch, alpha, beta)
+           : multiply<float>(left, right, out, batch, static_cast<float>(alpha), static_cast<float>(beta));
     }
   });
   return error == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;

@@ -1,7 +1,8 @@
 # The CUDA back end's own sources, compiled as host C++ against include/. It is never installed.
 
 # The stacks of emulated threads are switched behind any sanitizer's back.
-emulated_runtime = shared_library('emulated_cuda', 'blas.cpp', 'memory.cpp', 'runtime.cpp', 'threads.cpp',
+emulated_runtime = shared_library('emulated_cuda',
+  'blas.cpp', 'graphs.cpp', 'memory.cpp', 'runtime.cpp', 'threads.cpp',
   cpp_args: ['-fno-sanitize=all', '-U_FORTIFY_SOURCE'] + cpp.get_supported_arguments('-fno-semantic-interposition'),
   build_by_default: false,
 )

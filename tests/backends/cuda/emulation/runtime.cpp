@@ -7,23 +7,15 @@
 #include "include/cuda_runtime.h"
 #include "machine.hpp"
 #include "memory.hpp"
-
-struct EmulatedStream {
-  int device;
-  std::vector<std::pair<void*, std::vector<char>>> downloads;
-};
-struct EmulatedEvent {
-  int device;
-};
+#include "streams.hpp"
 
 namespace emulation {
 
 Machine machine;
 thread_local int current_device = -1;
+std::mutex one_at_a_time;
 
 namespace {
-
-std::mutex one_at_a_time;
 
 struct Tables {
   std::map<const char*, std::size_t> pinned;
@@ -43,22 +35,34 @@ bool is_pinned(const void* data, std::size_t bytes) {
   return first + bytes <= block->first + block->second;
 }
 
-/// Work must go to a stream of the current device, and never to the default one.
-bool is_usable(cudaStream_t stream) { return stream && stream->device == current_device; }
-
 bool fits_limits(dim3 grid, dim3 block) {
   const uint64_t threads = uint64_t{block.x} * block.y * block.z;
   return threads >= 1 && threads <= kMostThreads && block.z <= 64 && grid.x >= 1 && grid.x <= INT32_MAX &&
          grid.y >= 1 && grid.y <= 65535 && grid.z >= 1 && grid.z <= 65535;
 }
 
-cudaError_t on_stream(cudaStream_t stream, Task work) {
+cudaError_t on_stream(cudaStream_t stream, Work work) {
   if (!is_usable(stream)) return cudaErrorInvalidResourceHandle;
   const std::lock_guard lock(one_at_a_time);
+  if (stream->capture) return stream->capture->add(std::move(work));
   const DeviceAccess access;
-  work();
+  machine.counts.launches += work.is_launch;
+  work.run(*stream);
   return cudaSuccess;
 }
+
+/// A copy of a task, which freezes its arguments.
+class Frozen {
+ public:
+  explicit Frozen(Task task)
+      : bytes_(std::make_shared<std::max_align_t[]>(task.bytes() / sizeof(std::max_align_t) + 1)),
+        task_(task.copied_to(bytes_.get())) {}
+  const Task& task() const { return task_; }
+
+ private:
+  std::shared_ptr<std::max_align_t[]> bytes_;
+  Task task_;
+};
 
 }  // namespace
 
@@ -70,10 +74,7 @@ cudaError_t allow_shared_bytes(const void* kernel, std::size_t bytes) {
 }
 
 cudaError_t launch_library(cudaStream_t stream, Task work) {
-  return on_stream(stream, [&] {
-    ++machine.counts.launches;
-    work();
-  });
+  return on_stream(stream, {true, [frozen = Frozen(work)](EmulatedStream& /*on*/) { frozen.task()(); }});
 }
 
 cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, Task thread) {
@@ -83,11 +84,12 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, Task th
     const std::lock_guard lock(one_at_a_time);
     if (config.dynamicSmemBytes > tables().shared_bytes_allowed[kernel]) return cudaErrorInvalidValue;
   }
-  return launch_library(config.stream, [&] {
+  const auto run = [config, frozen = Frozen(thread)](EmulatedStream& /*on*/) {
     // The order changes from launch to launch, with no short period that a loop could fall in step with.
-    const bool falling = __builtin_parityll(machine.counts.launches) != 0;
-    run_grid(config.gridDim, config.blockDim, config.dynamicSmemBytes, falling, thread);
-  });
+    const bool falling = __builtin_parityll(machine.counts.launches + machine.counts.launches_in_graphs) != 0;
+    run_grid(config.gridDim, config.blockDim, config.dynamicSmemBytes, falling, frozen.task());
+  };
+  return on_stream(config.stream, {true, run});
 }
 
 }  // namespace emulation
@@ -100,6 +102,11 @@ const char* cudaGetErrorString(cudaError_t error) {
     case cudaErrorMemoryAllocation: return "out of memory";
     case cudaErrorInvalidConfiguration: return "invalid configuration argument";
     case cudaErrorInvalidResourceHandle: return "invalid resource handle";
+    case cudaErrorIllegalState: return "the operation cannot be performed in the present state";
+    case cudaErrorStreamCaptureUnsupported: return "operation not permitted when stream is capturing";
+    case cudaErrorStreamCaptureInvalidated: return "operation failed due to a previous error during capture";
+    case cudaErrorCapturedEvent: return "operation not permitted on an event last recorded in a capturing stream";
+    case cudaErrorStreamCaptureWrongThread: return "attempt to terminate a thread-local capture from another thread";
     default: return "the device cannot be used";
   }
 }
@@ -148,12 +155,20 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, void (* /*
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  *stream = new EmulatedStream{current_device, {}};
+  *stream = new EmulatedStream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  if (stream->capture) violation("a stream is destroyed while it captures");
+  delete stream;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const std::lock_guard lock(one_at_a_time);
+  if (stream->capture) return stream->capture->invalidate(cudaErrorStreamCaptureUnsupported);
+  if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
   ++machine.counts.synchronisations;
   for (const auto& [to, bytes] : stream->downloads) std::memcpy(to, bytes.data(), bytes.size());
   stream->downloads.clear();
@@ -161,22 +176,28 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  *event = new EmulatedEvent{current_device};
+  *event = new EmulatedEvent;
   return cudaSuccess;
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return event->device == stream->device ? cudaSuccess : cudaErrorInvalidResourceHandle;
+  if (event->device != stream->device) return cudaErrorInvalidResourceHandle;
+  const std::lock_guard lock(one_at_a_time);
+  event->capture = stream->capture;
+  return cudaSuccess;
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t /*event*/) {
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const std::lock_guard lock(one_at_a_time);
+  if (event->capture) return event->capture->invalidate(cudaErrorCapturedEvent);
+  if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
   ++machine.counts.synchronisations;
   return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
   const std::lock_guard lock(one_at_a_time);
+  if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
   ++machine.counts.allocations;
   *data = allocate_on_device(bytes);
   return *data ? cudaSuccess : cudaErrorMemoryAllocation;
@@ -184,6 +205,7 @@ cudaError_t cudaMalloc(void** data, std::size_t bytes) {
 
 cudaError_t cudaMallocHost(void** data, std::size_t bytes) {
   const std::lock_guard lock(one_at_a_time);
+  if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
   char* block = new char[bytes];
   tables().pinned[block] = bytes;
   *data = block;
@@ -192,28 +214,29 @@ cudaError_t cudaMallocHost(void** data, std::size_t bytes) {
 
 cudaError_t cudaFree(void* data) {
   const std::lock_guard lock(one_at_a_time);
+  if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
   ++machine.counts.synchronisations;
   return free_on_device(data) ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   const bool uploads = kind == cudaMemcpyHostToDevice, downloads = kind == cudaMemcpyDeviceToHost;
-  bool valid = false;
-  const cudaError_t error = on_stream(stream, [&] {
-    valid = is_device_memory(to) != downloads && is_device_memory(from) != uploads;
-    if (!valid) return;
+  if (is_device_memory(to) == downloads || is_device_memory(from) == uploads) return cudaErrorInvalidValue;
+  // A graph keeps only the addresses, so it reads the host's memory at each launch.
+  const auto copy = [=](EmulatedStream& on) {
     machine.counts.downloads += downloads;
     if (downloads && is_pinned(to, bytes)) {
       const char* first = static_cast<const char*>(from);
-      stream->downloads.emplace_back(to, std::vector<char>(first, first + bytes));
+      on.downloads.emplace_back(to, std::vector<char>(first, first + bytes));
       return;
     }
     machine.counts.synchronisations += downloads || (uploads && !is_pinned(from, bytes));
     std::memcpy(to, from, bytes);
-  });
-  return error == cudaSuccess && !valid ? cudaErrorInvalidValue : error;
+  };
+  return on_stream(stream, {false, copy});
 }
 
 cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cudaStream_t stream) {
-  return is_device_memory(data) ? on_stream(stream, [&] { std::memset(data, value, bytes); }) : cudaErrorInvalidValue;
+  if (!is_device_memory(data)) return cudaErrorInvalidValue;
+  return on_stream(stream, {false, [=](EmulatedStream& /*on*/) { std::memset(data, value, bytes); }});
 }

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <type_traits>
 
 struct dim3 {
   unsigned x, y, z;
@@ -19,15 +20,27 @@ inline constexpr int kMostThreads = 1024;
 /// Compute capability 8.9's limit, the lowest of the default architectures.
 inline constexpr std::size_t kMostSharedBytes = 99 << 10;
 
-/// A reference to a function object.
+/// A reference to a function object that can be copied as bytes.
 class Task {
  public:
   template <class F>
-  Task(const F& f) : object_(&f), call_([](const void* object) { (*static_cast<const F*>(object))(); }) {}
+  Task(const F& f)
+      : object_(&f), bytes_(sizeof f), call_([](const void* object) { (*static_cast<const F*>(object))(); }) {
+    static_assert(std::is_trivially_copy_constructible_v<F> && alignof(F) <= alignof(std::max_align_t));
+  }
   void operator()() const { call_(object_); }
+
+  std::size_t bytes() const { return bytes_; }
+  /// Copies the object to `place`, and refers to the copy.
+  Task copied_to(void* place) const {
+    Task copy = *this;
+    copy.object_ = std::memcpy(place, object_, bytes_);
+    return copy;
+  }
 
  private:
   const void* object_;
+  std::size_t bytes_;
   void (*call_)(const void*);
 };
 

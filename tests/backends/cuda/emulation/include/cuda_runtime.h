@@ -39,8 +39,18 @@ enum cudaError_t {
   cudaErrorInvalidDevice,
   cudaErrorNoKernelImageForDevice,
   cudaErrorInvalidResourceHandle,
+  cudaErrorIllegalState,
+  cudaErrorStreamCaptureUnsupported,
+  cudaErrorStreamCaptureInvalidated,
+  cudaErrorCapturedEvent,
+  cudaErrorStreamCaptureWrongThread,
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaStreamCaptureMode {
+  cudaStreamCaptureModeGlobal,
+  cudaStreamCaptureModeThreadLocal,
+  cudaStreamCaptureModeRelaxed
+};
 enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 inline constexpr unsigned cudaStreamNonBlocking = 1, cudaEventDisableTiming = 2, cudaEnableDefault = 0;
@@ -48,6 +58,8 @@ inline constexpr unsigned cudaStreamNonBlocking = 1, cudaEventDisableTiming = 2,
 struct cudaFuncAttributes {};
 using cudaStream_t = struct EmulatedStream*;
 using cudaEvent_t = struct EmulatedEvent*;
+using cudaGraph_t = struct EmulatedGraph*;
+using cudaGraphExec_t = struct EmulatedExecutable*;
 
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
@@ -64,7 +76,14 @@ cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (*kernel)());
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode);
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph);
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags);
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream);
+cudaError_t cudaGraphDestroy(cudaGraph_t graph);
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
 cudaError_t cudaEventSynchronize(cudaEvent_t event);
@@ -86,6 +105,7 @@ cudaError_t cudaMallocHost(T** data, std::size_t bytes) {
 namespace emulation {
 
 cudaError_t allow_shared_bytes(const void* kernel, std::size_t bytes);
+// A graph keeps a copy of the function object of these two, so it must hold its arguments by value.
 cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, Task thread);
 /// Runs a library's work as one launch, with device memory open.
 cudaError_t launch_library(cudaStream_t stream, Task work);
@@ -104,7 +124,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's parameters have 4 KiB");
   static_assert((std::is_trivially_copyable_v<std::decay_t<Parameters>> && ...), "parameters are copied as bytes");
   const auto run = [&](const std::decay_t<Parameters>&... copies) {
-    return emulation::launch(*config, reinterpret_cast<const void*>(kernel), [&] { kernel(copies...); });
+    return emulation::launch(*config, reinterpret_cast<const void*>(kernel),
+                             [kernel, copies...] { kernel(copies...); });
   };
   return run(args...);
 }

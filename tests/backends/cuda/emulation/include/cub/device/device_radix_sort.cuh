@@ -21,10 +21,19 @@ struct DeviceRadixSort {
     constexpr std::size_t kNeeded = 1000;
     if (!space) return bytes = kNeeded, cudaSuccess;
     if (bytes < kNeeded || begin_bit != 0 || end_bit < 1 || end_bit > 64) return cudaErrorInvalidValue;
-    return emulation::launch_library(stream, [&] {
+    const cudaError_t error = emulation::launch_library(stream, [=] {
+      DoubleBuffer<Key> own_keys = keys;
+      DoubleBuffer<Value> own_values = values;
       std::memset(space, 0xFF, kNeeded);
-      for (int bit = 0; bit < end_bit; bit += 8) pass(keys, values, count, bit, (1 << std::min(8, end_bit - bit)) - 1);
+      for (int bit = 0; bit < end_bit; bit += 8) {
+        pass(own_keys, own_values, count, bit, (1 << std::min(8, end_bit - bit)) - 1);
+      }
     });
+    // The host knows where the result will be without waiting for it.
+    const int flips = error == cudaSuccess ? (end_bit + 7) / 8 % 2 : 0;
+    keys.selector ^= flips;
+    values.selector ^= flips;
+    return error;
   }
 
  private:

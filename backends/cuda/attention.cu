@@ -179,7 +179,7 @@ struct Query {
     bias = call.bias.data && seen > 0 ? head_row<T>(call, call.bias, head.number, query) + key : nullptr;
     for (auto& factor : factors) factor = 1;
     if (call.dropout == 0 || seen <= 0) return;
-    const RandomBlock block = dropout_block(call, head.number, query, key / 4);
+    const RandomBlock block = dropout_block(with_live_stream(call), head.number, query, key / 4);
     REEL_EACH (j)
       factors[j] = block.uniform<float>(j) < static_cast<float>(call.dropout) ? 0 : dropout_gain(call.dropout);
   }

@@ -5,6 +5,7 @@
 
 #include "context.hpp"
 #include "entry.hpp"
+#include "graph.hpp"
 
 namespace reel::detail::gpu {
 namespace {
@@ -115,7 +116,6 @@ void check(cudaError_t error, const char* call) {
 const Failure& last_failure() { return failure; }
 void activate(int index) { active = index; }
 Context& context() { return *contexts[active]; }
-cudaStream_t stream() { return context().stream; }
 Fault* fault_record() { return &context().state->fault; }
 unsigned* finished_blocks() { return &context().state->finished_blocks; }
 
@@ -131,7 +131,9 @@ DeviceGuard::~DeviceGuard() {
 }
 
 IndexCheck::IndexCheck(const char* op, int64_t limit)
-    : fault_(fault_record()), call_(++checked_calls), op_(op), limit_(limit) {}
+    : fault_(fault_record()), call_(++checked_calls | (capturing() ? Fault::kCaptured : 0)), op_(op), limit_(limit) {
+  note_index_check();
+}
 
 void fail_with_bad_index(const Failure& details) {
   failure = details;

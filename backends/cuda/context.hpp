@@ -42,8 +42,15 @@ struct Inbox {
 struct Blas {
   std::mutex mutex;  ///< The kernels of two products must not interleave, as they share a workspace.
   cublasContext* handle = nullptr;
+  void* workspace = nullptr;
   std::unique_ptr<char[]> stack;
   const std::atomic<bool>* tf32 = nullptr;
+};
+
+/// They wait here for a call that may use the CUDA runtime.
+struct ReleasedGraphs {
+  std::mutex mutex;
+  std::vector<cudaGraphExec_t> executables;
 };
 
 struct DeviceState {
@@ -60,6 +67,7 @@ struct Context {
   BlockCache cache;
   Staging staging;
   Blas blas;
+  ReleasedGraphs released_graphs;
   std::atomic<bool> has_sorted = false;
 };
 
@@ -69,7 +77,12 @@ Context& context();
 void activate(int index);
 const Failure& last_failure();
 [[noreturn]] void fail_with_bad_index(const Failure& details);
+void release_to(BlockCache& cache, void* data, int64_t bytes);
 void synchronize();
+/// Queues a copy, and does not wait for it. `host` may be freed at once.
+void upload(void* device, const void* host, int64_t bytes);
+/// The same, also during a capture: the copy is made once, and is no part of the graph.
+void queue_upload(void* device, const void* host, int64_t bytes);
 void download(void* host, const void* device, int64_t bytes);
 
 /// The entries, for no GPU in particular.

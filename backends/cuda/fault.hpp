@@ -11,6 +11,8 @@ struct Fault {
   using Word = unsigned long long;
   static constexpr int kPieces = 3, kPieceBits = 22;
   static constexpr Word kPieceMask = (Word{1} << kPieceBits) - 1;
+  /// A bit in the number of each call in a graph, and a number that no call has.
+  static constexpr Word kCaptured = Word{1} << 63, kClosed = ~Word{0};
 
   Word call;
   const char* op;  ///< A host address, which kernels only carry.

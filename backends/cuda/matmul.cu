@@ -4,8 +4,9 @@
 #include <ucontext.h>
 
 #include <exception>
+#include <optional>
 
-#include "context.hpp"
+#include "graph.hpp"
 #include "kernels.hpp"
 
 namespace reel::detail::gpu {
@@ -23,22 +24,45 @@ void check_blas(cublasStatus_t status, const char* call) {
   fail(call, cublasGetStatusString(status));
 }
 
-cublasHandle_t make_handle() {
+cublasStatus_t direct(cublasHandle_t handle, cudaStream_t to, void* workspace) {
+  const cublasStatus_t status = cublasSetStream(handle, to);  // First, since it resets the workspace.
+  return status == CUBLAS_STATUS_SUCCESS ? cublasSetWorkspace(handle, workspace, kWorkspaceBytes) : status;
+}
+
+void make_handle(Blas& blas) {
   empty_cache();  // cuBLAS allocates for itself here, and would not retry.
   void* workspace = nullptr;
   cublasHandle_t handle = nullptr;
   allocate(kWorkspaceBytes, &workspace);
   try {
     check_blas(cublasCreate(&handle), "cublasCreate");
-    check_blas(cublasSetStream(handle, stream()), "cublasSetStream");  // First, since it resets the workspace.
-    check_blas(cublasSetWorkspace(handle, workspace, kWorkspaceBytes), "cublasSetWorkspace");
+    check_blas(direct(handle, context().stream, workspace), "cublasSetStream");
   } catch (Status) {
     if (handle) (void)cublasDestroy(handle);
     release(workspace, kWorkspaceBytes);
     throw;
   }
-  return handle;
+  blas.handle = handle;
+  blas.workspace = workspace;
 }
+
+/// While it lives, products go into the graph that is being captured. They get a workspace of the graph's, since a
+/// launch may come between the kernels of another thread's product. It has the usual size, so cuBLAS picks the usual
+/// algorithm.
+class CapturedProducts {
+ public:
+  explicit CapturedProducts(Blas& blas) : restore_{blas} {
+    check_blas(direct(blas.handle, stream(), workspace_.data()), "cublasSetStream");
+  }
+
+ private:
+  struct Restore {
+    Blas& blas;
+    ~Restore() { (void)direct(blas.handle, context().stream, blas.workspace); }
+  };
+  Scratch<char> workspace_{kWorkspaceBytes};
+  Restore restore_;
+};
 
 /// cuBLAS is column-major, so it sees a row-major matrix as its transpose.
 struct Transposed {
@@ -53,7 +77,9 @@ struct Transposed {
 };
 
 void multiply_matrices(Blas& blas, const Gemm& call) {
-  if (!blas.handle) blas.handle = make_handle();
+  if (!blas.handle) make_handle(blas);
+  std::optional<CapturedProducts> captured;
+  if (capturing()) captured.emplace(blas);
 
   const bool wide = call.dtype == DType::f64;
   const cudaDataType type = wide ? CUDA_R_64F : CUDA_R_32F;

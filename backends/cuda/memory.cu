@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "context.hpp"
+#include "graph.hpp"
 
 namespace reel::detail::gpu {
 namespace {
@@ -43,7 +43,7 @@ __global__ void take_fault(Fault* record, Fault* on_host) {
 }  // namespace
 
 void allocate(int64_t bytes, void** data) {
-  if (!caches()) empty_cache();
+  if (!caches() && !capturing()) empty_cache();
   const int64_t size = block_size(bytes);
   if (take_cached(size, data)) return;
   void* block = nullptr;
@@ -52,17 +52,19 @@ void allocate(int64_t bytes, void** data) {
 }
 
 // It makes no CUDA call: it could report no failure, and may run after the runtime has shut down.
-void release(void* data, int64_t bytes) {
-  BlockCache& cache = context().cache;
+void release(void* data, int64_t bytes) { release_to(context().cache, data, bytes); }
+
+void release_to(BlockCache& cache, void* data, int64_t bytes) {
   const std::lock_guard lock(cache.mutex);
   cache.blocks[block_size(bytes)].push_back(data);
 }
 
 void empty_cache() {
+  if (!capturing()) destroy_released_graphs();
   BlockCache& cache = context().cache;
   const std::lock_guard lock(cache.mutex);
   if (cache.blocks.empty()) return;
-  check(cudaStreamSynchronize(stream()), "empty_cache");
+  check(cudaStreamSynchronize(context().stream), "empty_cache");
   for (auto& [size, blocks] : cache.blocks) {
     for (; !blocks.empty(); blocks.pop_back()) check(cudaFree(blocks.back()), "cudaFree");
   }
@@ -70,27 +72,33 @@ void empty_cache() {
 }
 
 void upload(void* device, const void* host, int64_t bytes) {
+  refuse_capture("upload");
+  queue_upload(device, host, bytes);
+}
+
+void queue_upload(void* device, const void* host, int64_t bytes) {
+  cudaStream_t queue = context().stream;
   Staging& ring = context().staging;
   const std::lock_guard lock(ring.mutex);
   for (int64_t done = 0; done < bytes;) {
     const int64_t piece = smaller(bytes - done, Staging::kSlabBytes);
     if (ring.used + piece > Staging::kSlabBytes) {
       const int next = (ring.slab + 1) % Staging::kSlabs;
-      check(cudaEventRecord(ring.drained[ring.slab], stream()), "upload");
+      check(cudaEventRecord(ring.drained[ring.slab], queue), "upload");
       check(cudaEventSynchronize(ring.drained[next]), "upload");  // It waits only if the host is a whole ring ahead.
       ring.slab = next;
       ring.used = 0;
     }
     char* staged = ring.slabs + ring.slab * Staging::kSlabBytes + ring.used;
     std::memcpy(staged, static_cast<const char*>(host) + done, piece);
-    check(cudaMemcpyAsync(static_cast<char*>(device) + done, staged, piece, cudaMemcpyHostToDevice, stream()),
-          "upload");
+    check(cudaMemcpyAsync(static_cast<char*>(device) + done, staged, piece, cudaMemcpyHostToDevice, queue), "upload");
     ring.used += ceil_div(piece, 256) * 256;
     done += piece;
   }
 }
 
 void download(void* host, const void* device, int64_t bytes) {
+  refuse_capture("synchronize");
   Inbox& inbox = context().inbox;
   const std::lock_guard lock(inbox.mutex);
   // A copy to ordinary memory waits for the stream by itself, so a short one goes through pinned memory.

@@ -5,6 +5,7 @@ cuda_sources = files(
   'class_loss.cu',
   'context.cu',
   'convolution.cu',
+  'graph.cu',
   'indexing.cu',
   'map.cu',
   'matmul.cu',

@@ -6,13 +6,19 @@
 namespace reel::detail::gpu {
 namespace {
 
+template <class Call>
+REEL_DEVICE RandomBlock block_of_thread(const Call& call) {
+  const Call current = with_live_stream(call);
+  return philox(current.seed, current.stream, thread_index());
+}
+
 /// A thread makes one Philox block, which is one pack.
 template <class T>
 REEL_KERNEL void draw(const RandomCall call) {
   constexpr int kSize = kRandomPerBlock<T>;
   const int64_t first = thread_index() * kSize;
   if (first >= call.count) return;
-  const RandomBlock block = philox(call.seed, call.stream, thread_index());
+  const RandomBlock block = block_of_thread(call);
   Pack<T> values;
 #pragma unroll
   for (int i = 0; i < kSize; i += 2) {
@@ -34,7 +40,7 @@ REEL_KERNEL void drop(const DropoutCall call, const T gain) {
   const int64_t first = thread_index() * 4;
   if (first >= call.count) return;
   auto values = Pack<T, 4>::load_up_to(static_cast<const T*>(call.x) + first, call.count - first);
-  const RandomBlock block = philox(call.seed, call.stream, thread_index());
+  const RandomBlock block = block_of_thread(call);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     values.at[i] = block.uniform<float>(i) < static_cast<float>(call.probability) ? 0 : values.at[i] * gain;

@@ -85,10 +85,9 @@ bool runs_in_blocks(const RecurrenceCall& call) {
 template <class T, bool kBackward>
 void launch_sequences(RecurrenceCall call) {
   const int64_t gates = gate_count(call.cell) * call.width;
-  const Scratch<int64_t> starts(call.steps + 1);
+  const DeviceList starts(call.starts, (call.steps + 1) * int64_t{sizeof(int64_t)});
   const Scratch<T> transposed(kBackward ? 0 : gates * call.width);
-  upload(starts.data(), call.starts, (call.steps + 1) * int64_t{sizeof(int64_t)});
-  call.starts = starts.data();
+  call.starts = starts.data<int64_t>();
   if (!kBackward) {
     transpose(call.dtype, call.weight, transposed.data(), 1, gates, call.width);
     call.weight = transposed.data();

@@ -62,6 +62,7 @@ class DeviceGuard {
 };
 
 /// The one stream of the activated GPU. All work goes on it, so memory may be reused as soon as its last use is queued.
+/// While this thread captures a graph, it is the stream of that capture.
 cudaStream_t stream();
 
 /// `function`, which returns nothing and may throw, as an entry of the kernel table.
@@ -81,8 +82,9 @@ Status entry(Args... args) noexcept {
 /// Device memory from the cache, aligned to 256 bytes.
 void allocate(int64_t bytes, void** data);
 void release(void* data, int64_t bytes);
-/// Queues a copy, and does not wait for it. `host` may be freed at once.
-void upload(void* device, const void* host, int64_t bytes);
+/// The same for the kernels of one call. If those go into a graph, the memory stays the graph's.
+void* take_scratch(int64_t bytes);
+void return_scratch(void* data, int64_t bytes);
 void fill_with_zeros(void* device, int64_t bytes);
 
 /// Uninitialised device memory for the kernels of one call.
@@ -90,18 +92,32 @@ template <class T>
 class Scratch {
  public:
   explicit Scratch(int64_t count) : bytes_(count * int64_t{sizeof(T)}) {
-    if (bytes_ > 0) allocate(bytes_, &data_);
+    if (bytes_ > 0) data_ = take_scratch(bytes_);
   }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {
-    if (data_) release(data_, bytes_);
+    if (data_) return_scratch(data_, bytes_);
   }
   T* data() const { return static_cast<T*>(data_); }
 
  private:
   void* data_ = nullptr;
   int64_t bytes_;
+};
+
+/// A copy in device memory of a list on the host, for the kernels of one call to read. The list may be freed at once.
+class DeviceList {
+ public:
+  DeviceList(const void* host, int64_t bytes);
+  template <class T>
+  const T* data() const {
+    return static_cast<const T*>(data_);
+  }
+
+ private:
+  Scratch<char> scratch_;
+  void* data_;
 };
 
 struct Grid {

@@ -17,6 +17,7 @@ struct Parameter {
   int64_t count;
   int64_t first_block;
   StepSettings<Scalar<T>> settings;
+  const StepSettings<double>* live;  ///< If not null, it counts in place of `settings`.
 };
 
 /// A short list travels with the launch, and a long one is uploaded before it.
@@ -45,6 +46,7 @@ REEL_KERNEL void update(const Parameters<T> __grid_constant__ parameters, const 
   const int64_t first = ((blockIdx.x - mine.first_block) * kBlock + threadIdx.x) * kPackSize<T>;
   const int64_t left = mine.count - first;
   if (left <= 0) return;
+  const auto settings = mine.live ? formula::settings_as<Scalar<T>>(*mine.live) : mine.settings;
   const Pack<T> gradient = Pack<T>::load_up_to(mine.gradient + first, left);
   Pack<T> values = Pack<T>::load_up_to(mine.values + first, left), states[2] = {};
   if constexpr (Rule::kStates > 0) states[0] = Pack<T>::load_up_to(mine.state[0] + first, left);
@@ -52,7 +54,7 @@ REEL_KERNEL void update(const Parameters<T> __grid_constant__ parameters, const 
 #pragma unroll
   for (int i = 0; i < kPackSize<T>; ++i) {
     Scalar<T> value = values.at[i], state[] = {states[0].at[i], states[1].at[i]};
-    formula::step<Rule>(value, Scalar<T>(gradient.at[i]), state, mine.settings);
+    formula::step<Rule>(value, Scalar<T>(gradient.at[i]), state, settings);
     values.at[i] = value.value;
     states[0].at[i] = state[0].value;
     states[1].at[i] = state[1].value;
@@ -76,12 +78,12 @@ void step_as(const StepCall& call) {
                {static_cast<T*>(tensor.state[0]), static_cast<T*>(tensor.state[1])},
                tensor.count,
                blocks,
-               formula::settings_as<Scalar<T>>(tensor.settings)};
+               formula::settings_as<Scalar<T>>(tensor.settings),
+               call.live ? call.live + i : nullptr};
     blocks += ceil_div(tensor.count, kBlock * kPackSize<T>);
   }
-  const Scratch<Parameter<T>> uploaded(std::ssize(long_list));
-  upload(uploaded.data(), list, std::ssize(long_list) * int64_t{sizeof(Parameter<T>)});
-  parameters.uploaded = uploaded.data();
+  const DeviceList uploaded(list, std::ssize(long_list) * int64_t{sizeof(Parameter<T>)});
+  parameters.uploaded = uploaded.data<Parameter<T>>();
   formula::with_rule(call.rule,
                      [&]<class Rule>(Rule) { launch(update<Rule, T>, {blocks}, parameters, fault_record()); });
 }

@@ -1,4 +1,4 @@
-#include "context.hpp"
+#include "graph.hpp"
 #include "kernels.hpp"
 
 namespace reel::detail::gpu {
@@ -15,6 +15,9 @@ Backend kernel_table() {
       .download = entry<download>,
       .synchronize = entry<synchronize>,
       .empty_cache = entry<empty_cache>,
+      .capture = entry<capture>,
+      .launch_graph = entry<launch_graph>,
+      .release_graph = release_graph,
       .map = entry<map>,
       .reduce = entry<reduce>,
       .scan = entry<scan>,

@@ -103,4 +103,14 @@ REEL_DEVICE T load_as(const void* data, DType dtype, int64_t offset) {
   }
 }
 
+/// The call with the seed and the stream that count: those in its `live` memory, if it has any.
+template <class Call>
+REEL_DEVICE Call with_live_stream(Call call) {
+  if (call.live) {
+    call.seed = call.live[0];
+    call.stream = call.live[1];
+  }
+  return call;
+}
+
 }  // namespace reel::detail::gpu

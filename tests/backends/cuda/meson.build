@@ -6,8 +6,10 @@ case_settings = {
   'override_options': ['optimization=0'],
   'build_by_default': false,
 }
-gpu_cases = static_library('gpu_cases', 'device_test.cpp', 'kernels_test.cpp', kwargs: case_settings)
-emulated_cases = static_library('emulated_cases', 'emulated_test.cpp', kwargs: case_settings)
+gpu_cases = static_library('gpu_cases', 'device_test.cpp', 'graphs_test.cpp', 'kernels_test.cpp',
+  kwargs: case_settings)
+emulated_cases = static_library('emulated_cases', 'emulated_graphs_test.cpp', 'emulated_test.cpp',
+  kwargs: case_settings)
 planted = static_library('planted', 'planted.cpp', dependencies: emulation, build_by_default: false)
 
 # All tests, for scripts/gpu-check to run on a card.

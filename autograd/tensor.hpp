@@ -88,6 +88,12 @@ class Tensor {
   Tensor& operator=(const Tensor&) & = default;
   Tensor& operator=(Tensor&&) & noexcept = default;
   ~Tensor() = default;
+  /// Exchanges the tensors of two handles. A buffer's handle stays linked to its module.
+  friend void swap(Tensor& a, Tensor& b) noexcept {
+    const Tensor first = a;
+    a = b;
+    b = first;
+  }
 
   /// False for an absent tensor, on which all else throws.
   bool defined() const { return state_.get() != nullptr; }
@@ -399,3 +405,20 @@ std::vector<T> Tensor::to_vector() const {
 }
 
 }  // namespace reel
+
+// The standard versions move out of their first argument, which would carry a buffer's link to its module away.
+namespace std {
+
+template <class = void>
+void swap(reel::Tensor& a, reel::Tensor& b) noexcept {
+  swap(a, b);  // The friend of Tensor, which wins over a template.
+}
+
+template <class Next = reel::Tensor>
+reel::Tensor exchange(reel::Tensor& handle, Next&& next) {
+  reel::Tensor old = handle;
+  handle = static_cast<const reel::Tensor&>(next);
+  return old;
+}
+
+}  // namespace std

@@ -206,6 +206,27 @@ TEST_CASE("assigning to a buffer's handle changes what the module saves") {
   CHECK(equal(moved.mean, {1, 1}));
 }
 
+TEST_CASE("swapping or exchanging a buffer's handle changes what the module saves") {
+  struct Pair : nn::Module {
+    Tensor a = buffer("a", make(1.)), b = buffer("b", make(2.));
+    Tensor saved() const { return stack({state_dict().at("a"), state_dict().at("b")}); }
+  } pair, other;
+  std::swap(pair.a, pair.b);
+  CHECK(equal(pair.saved(), {2, 1}));
+  Tensor plain = make(3.);
+  std::ranges::swap(plain, pair.a);
+  CHECK(equal(plain, 2));
+  plain = plain * 10;
+  CHECK(equal(pair.saved(), {3, 1}));
+  CHECK(equal(std::exchange(pair.b, plain), 1));
+  CHECK(equal(std::exchange(pair.b, pair.b + 1), 20));
+  CHECK(equal(pair.saved(), {3, 21}));
+  std::swap(pair, other);
+  other.a = make(4.);
+  CHECK(equal(other.saved(), {4, 21}));
+  CHECK(equal(pair.saved(), {1, 2}));
+}
+
 struct PlainDropout : nn::Callable<PlainDropout> {
   nn::Linear& layer = add("layer", nn::Linear(2, 2));
   nn::Dropout forgotten;

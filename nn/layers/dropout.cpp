@@ -9,6 +9,8 @@ void reel::detail::tape::require_probability(const char* op, double p) {
   if (!(p >= 0 && p <= 1)) detail::core::fail("{}: the dropout probability must be from 0 to 1, got {}", op, p);
 }
 
+std::string reel::detail::tape::describe_probability(double p) { return core::text("{}", p); }
+
 namespace reel::nn {
 
 using namespace detail;
@@ -51,17 +53,6 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   return training && p > 0 ? drop(x, {p, core::draw_stream()}) : x;
 }
 
-Dropout::Dropout(double p) : p_(p) { tape::require_probability("Dropout", p); }
-
-Tensor Dropout::forward(const Tensor& x) const {
-  require_reachable_mode("Dropout");
-  Tensor result = dropout(x, p_, is_training());
-  if (!result.is(x)) note_modal_result("Dropout", result);
-  return result;
-}
-
-std::string Dropout::describe() const { return core::text("{}", p_); }
-
 Tensor dropout2d(const Tensor& x, double p, bool training) {
   const DType dtype = tape::common_float("dropout2d", {&x});
   tape::require_probability("dropout2d", p);
@@ -69,16 +60,5 @@ Tensor dropout2d(const Tensor& x, double p, bool training) {
   if (!training || p == 0) return x;
   return absorbing_product(x, dropout(ones({x.size(0), x.size(1), 1, 1}, {dtype, x.device()}), p, true));
 }
-
-Dropout2d::Dropout2d(double p) : p_(p) { tape::require_probability("Dropout2d", p); }
-
-Tensor Dropout2d::forward(const Tensor& x) const {
-  require_reachable_mode("Dropout2d");
-  Tensor result = dropout2d(x, p_, is_training());
-  if (!result.is(x)) note_modal_result("Dropout2d", result);
-  return result;
-}
-
-std::string Dropout2d::describe() const { return core::text("{}", p_); }
 
 }  // namespace reel::nn

@@ -30,20 +30,27 @@ struct RandomBlock {
 template <class T>
 inline constexpr int kRandomPerBlock = 16 / sizeof(T);
 
-REEL_INLINE RandomBlock philox(uint64_t seed, uint64_t stream, uint64_t block) {
-  auto a = static_cast<uint32_t>(block), b = static_cast<uint32_t>(block >> 32);
-  auto c = static_cast<uint32_t>(stream), d = static_cast<uint32_t>(stream >> 32);
+/// Turns the counter (a, b, c, d) into random bits. Only the low 32 bits of a Word count, and `multiply` gives all 64
+/// of a product. So a Word may also be a vector with one block in each 64-bit lane.
+template <class Word, class Multiply>
+REEL_INLINE void philox_rounds(uint64_t seed, Word& a, Word& b, Word& c, Word& d, Multiply multiply) {
   auto key_low = static_cast<uint32_t>(seed), key_high = static_cast<uint32_t>(seed >> 32);
   REEL_UNROLL
   for (int round = 0; round < 10; ++round) {
-    const uint64_t first = uint64_t{0xD2511F53} * a, second = uint64_t{0xCD9E8D57} * c;
-    a = static_cast<uint32_t>(second >> 32) ^ b ^ key_low;
-    b = static_cast<uint32_t>(second);
-    c = static_cast<uint32_t>(first >> 32) ^ d ^ key_high;
-    d = static_cast<uint32_t>(first);
+    const auto first = multiply(a, 0xD2511F53U), second = multiply(c, 0xCD9E8D57U);
+    a = static_cast<Word>(second >> 32) ^ b ^ key_low;
+    b = static_cast<Word>(second);
+    c = static_cast<Word>(first >> 32) ^ d ^ key_high;
+    d = static_cast<Word>(first);
     key_low += 0x9E3779B9;
     key_high += 0xBB67AE85;
   }
+}
+
+REEL_INLINE RandomBlock philox(uint64_t seed, uint64_t stream, uint64_t block) {
+  auto a = static_cast<uint32_t>(block), b = static_cast<uint32_t>(block >> 32);
+  auto c = static_cast<uint32_t>(stream), d = static_cast<uint32_t>(stream >> 32);
+  philox_rounds(seed, a, b, c, d, [](uint32_t word, uint64_t factor) REEL_LAMBDA { return word * factor; });
   return {{a, b, c, d}};
 }
 

@@ -12,6 +12,17 @@ TEST_CASE("Philox gives the published values") {
   CHECK(ones.wide(0) == 0x41c83b0e408f276d);
 }
 
+TEST_CASE("random tensors and dropout take their bits from Philox, in order") {
+  constexpr RandomState kState{0x123456789abcdef, 0xfedcba9876543210};
+  std::vector<float> draws(601);
+  for (int i = 0; i < 601; ++i) draws[i] = backend::philox(kState.seed, kState.stream, i / 4).uniform<float>(i % 4);
+  const Tensor expected = from_data(draws, {601});
+  set_random_state(kState);
+  CHECK(equal(rand({601}, here()), expected));
+  set_random_state(kState);
+  CHECK(equal(nn::dropout(ones({601}, here()), 0.25, true) == 0, expected < 0.25));
+}
+
 TEST_CASE("one seed gives the same numbers at any thread count, on any device") {
   const auto draw = [](int threads, Device where) {
     set_num_threads(threads);

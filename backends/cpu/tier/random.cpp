@@ -24,13 +24,43 @@ void make_chunk_normal(T* values, int64_t count) {
   for (int64_t i = 0; i < pairs; ++i) values[2 * i] = first[i], values[2 * i + 1] = second[i];
 }
 
-/// A loop of its own, since the compiler can vectorise it but not always the one that uses the bits.
+constexpr int kBlocksPerVector = Vec<double>::kWidth;
+using Words [[gnu::vector_size(8 * kBlocksPerVector)]] = uint64_t;
+
+/// The low half of each lane times `factor`. Compilers do not find the one instruction that x86 has for it.
+REEL_INLINE Words multiply_low(Words words, uint64_t factor) {
+  const Words factors = Words{} + factor;
+#if defined(__AVX512F__)
+  return reinterpret_cast<Words>(
+      _mm512_mul_epu32(reinterpret_cast<__m512i>(words), reinterpret_cast<__m512i>(factors)));
+#elif defined(__AVX2__)
+  return reinterpret_cast<Words>(
+      _mm256_mul_epu32(reinterpret_cast<__m256i>(words), reinterpret_cast<__m256i>(factors)));
+#elif defined(__x86_64__)
+  return reinterpret_cast<Words>(_mm_mul_epu32(reinterpret_cast<__m128i>(words), reinterpret_cast<__m128i>(factors)));
+#else
+  return (words & 0xFFFFFFFF) * factors;
+#endif
+}
+
+/// Writes one block for each lane.
+template <int... kLane>
+REEL_INLINE void draw_vector(uint64_t seed, uint64_t stream, uint64_t first, RandomBlock* bits,
+                             std::integer_sequence<int, kLane...> /*lanes*/) {
+  Words a = Words{kLane...} + first, b = a >> 32, c = Words{} + stream, d = c >> 32;
+  philox_rounds(seed, a, b, c, d, [](Words words, uint64_t factor) REEL_LAMBDA { return multiply_low(words, factor); });
+  const Words ab = (a & 0xFFFFFFFF) | b << 32, cd = (c & 0xFFFFFFFF) | d << 32;
+  constexpr int kHalf = kBlocksPerVector / 2;
+  const Words early = __builtin_shufflevector(ab, cd, (kLane / 2 + kLane % 2 * kBlocksPerVector)...);
+  const Words late = __builtin_shufflevector(ab, cd, (kHalf + kLane / 2 + kLane % 2 * kBlocksPerVector)...);
+  __builtin_memcpy(bits, &early, sizeof early);
+  __builtin_memcpy(bits + kHalf, &late, sizeof late);
+}
+
+/// Rounds `count` up to whole vectors.
 REEL_INLINE void draw_blocks(uint64_t seed, uint64_t stream, uint64_t first, int64_t count, RandomBlock* bits) {
-  for (int64_t b = 0; b < count; ++b) {
-    const RandomBlock block = philox(seed, stream, first + b);
-    REEL_UNROLL
-    for (int i = 0; i < 4; ++i) bits[b].word[i] = block.word[i];
-  }
+  for (int64_t b = 0; b < count; b += kBlocksPerVector)
+    draw_vector(seed, stream, first + b, bits + b, std::make_integer_sequence<int, kBlocksPerVector>{});
 }
 
 template <class T>

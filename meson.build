@@ -23,6 +23,7 @@ threads = dependency('threads')
 xsimd = dependency('xsimd', version: '>=8.1', include_type: 'system')
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 zlib = dependency('zlib')
+xxhash = dependency('libxxhash', version: '>=0.8', include_type: 'system').partial_dependency(compile_args: true, includes: true)
 
 # A subproject's own default options are ignored, and reel is of little use unoptimised.
 library_options = ['cpp_std=c++20'] + (meson.is_subproject() ? ['optimization=2'] : [])
@@ -37,7 +38,7 @@ endif
 
 # Each folder adds to these.
 sources = []
-private_dependencies = [threads, fmt, zlib]
+private_dependencies = [threads, fmt, zlib, xxhash]
 
 subdir('backends')
 subdir('tensor')

@@ -1,6 +1,7 @@
 #include "checkpoint.hpp"
 
-#include <zlib.h>
+#define XXH_INLINE_ALL  // So that there is no library to link.
+#include <xxhash.h>
 
 #include <algorithm>
 #include <set>
@@ -85,23 +86,24 @@ struct Checkpointing {
 namespace {
 
 constexpr const char* kVersionKey = "reel.checkpoint";
-constexpr const char* kChecksumKey = "reel.crc32";
-constexpr int64_t kBytesPerRead = 1 << 20;
+constexpr const char* kChecksumKey = "reel.xxh3";
+constexpr int64_t kBytesPerRead = 1 << 17;  // Stays in the cache between the read and the hash.
 
-/// The CRC-32 of each tensor's name, dtype, shape and elements, in the order of the names.
+/// The 64-bit XXH3 hash of each tensor's name, dtype, shape and elements, in the order of the names.
 class Checksum {
  public:
+  Checksum() { XXH3_64bits_reset(&state_); }
   void add_entry(const std::string& name, const core::StoredType& type, const Shape& shape) {
     const std::string line = core::text("{} {} {}\n", name, type.safetensors_name, shape);
     add(line.data(), std::ssize(line));
   }
   void add(const void* bytes, int64_t count) {
-    if (count > 0) crc_ = crc32_z(crc_, static_cast<const Bytef*>(bytes), count);
+    if (count > 0) XXH3_64bits_update(&state_, bytes, count);
   }
-  std::string text() const { return core::text("{:08x}", crc_); }
+  std::string text() const { return core::text("{:016x}", XXH3_64bits_digest(&state_)); }
 
  private:
-  uLong crc_ = 0;
+  XXH3_state_t state_{};
 };
 
 std::set<std::string> checked_names(const char* op, const auto& parts) {
@@ -162,10 +164,11 @@ class Checkpoint {
     const core::Checkpointing access(parts);
     for (const auto& part : parts) {
       const core::SavedState state = state_of(part.name);
-      if (state.empty() && part.object.index() > 0) source_.fail("it was saved without a part '{}'", part.name);
       try {
         std::visit([&](auto* object) { access.stage(*object, state, changes); }, part.object);
       } catch (const Error& error) {
+        // Not before the try, since a model without tensors rightly has no keys.
+        if (state.empty()) source_.fail("it was saved without a part '{}'. {}", part.name, describe_parts());
         source_.fail("in its part '{}', {}", part.name, error.what());
       }
     }
@@ -225,11 +228,23 @@ class Checkpoint {
     return state;
   }
 
+  std::set<std::string> saved_parts() const {
+    std::set<std::string> parts;
+    for (const auto& [key, stored] : index_.arrays) parts.insert(key.substr(0, key.find('.')));
+    parts.erase("random"), parts.erase("values");
+    return parts;
+  }
+
+  std::string describe_parts() const {
+    std::string listed;
+    for (const std::string& part : saved_parts()) listed += (listed.empty() ? "" : ", ") + core::excerpt(part);
+    return listed.empty() ? "It has no parts." : "Its parts are " + listed + ".";
+  }
+
   void require_all_parts(const std::set<std::string>& given) const {
-    for (const auto& [key, stored] : index_.arrays) {
-      const std::string part = key.substr(0, key.find('.'));
-      if (given.contains(part) || part == "random" || part == "values") continue;
-      source_.fail("it was saved with a part {}. To resume, pass that too.", core::excerpt(part));
+    for (const std::string& part : saved_parts()) {
+      if (given.contains(part)) continue;
+      source_.fail("it was saved with a part {}. To resume, pass that too. {}", core::excerpt(part), describe_parts());
     }
   }
 

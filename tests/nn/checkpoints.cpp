@@ -156,6 +156,10 @@ TEST_CASE("a checkpoint holds any number of named parts") {
                          {"rate", critic.schedule}});
   CHECK_ERROR(load_checkpoint(path, {{"actor", new_actor.net}, {"for actor", new_actor.optimizer}}),
               "with a part 'critic'");
+  const char* const listed = "Its parts are 'actor', 'critic', 'for actor', 'for critic', 'rate'.";
+  CHECK_ERROR(load_checkpoint(path, new_actor.net), listed);
+  CHECK_ERROR(load_checkpoint(path, {{"actor", new_actor.net}, {"for actr", new_actor.optimizer}}), listed);
+  CHECK_ERROR(load_checkpoint(path, {{"actor", new_actor.net}, {"for actor", new_actor.optimizer}}), listed);
   load_checkpoint(path, {{"rate", new_critic.schedule},
                          {"critic", new_critic.net},
                          {"for critic", new_critic.optimizer},

@@ -78,6 +78,14 @@ TEST_CASE("text becomes categories, and true and false 1 and 0") {
   CHECK_ERROR(parse_csv(names + "more,1\n"), "line 1002, column 1: the limit is 1000 categories");
 }
 
+TEST_CASE("the intervals of pandas' and R's cut are categories") {
+  const data::Table table =
+      parse_csv("age,y\n\"(0, 5]\",\"[0,1)\"\n\"(5, inf]\",\"[1,2]\"\n\"(-0.001, 0]\",\"[0,1)\"\n");
+  CHECK(table.feature_names == Names{"age=(-0.001, 0]", "age=(0, 5]", "age=(5, inf]"});
+  CHECK(table.class_names == Names{"[0,1)", "[1,2]"});
+  CHECK_ERROR(parse_csv("loss,y\n\"(1,200)\",1\n\"(3,400)\",2\n"), "not a plain, finite number");
+}
+
 TEST_CASE("missing values are NaN on request") {
   const CsvOptions options{.missing = data::Missing::nan};
   const Tensor x = parse_csv("a,sex,y\nNA,m,p\n2,,q\n3,f,p\n", options).x;

@@ -49,11 +49,7 @@ class Normaliser {
       offsets_[c] = map.offset;
       grad_gains_[c] = map.grad_gain;
     }
-    if (!grad_) {
-      write<true, false>();
-    } else if (call_.out) {
-      call_.training ? write<true, true>() : write<false, true>();
-    }
+    if (call_.out) fold_standardizers() ? write<true>() : write<false>();
     return Status::ok;
   }
 
@@ -127,7 +123,8 @@ class Normaliser {
             widen_into(sums + (2 * part + 1) * stride + c, product);
           };
           int64_t c = 0;
-          constexpr int kTogether = kBackward ? 2 : 4;  // So that all that the channels need stays in registers.
+          constexpr int kTogether =
+              kBackward && kVectorRegisters < 32 ? 2 : 4;  // So that all that the channels need stays in registers.
           for (; c + kTogether * V::kWidth <= channels; c += kTogether * V::kWidth) {
             columns.template operator()<kTogether>(c, V::kWidth);
           }
@@ -165,7 +162,29 @@ class Normaliser {
       centres_[c] += static_cast<T>(sums_[c] / static_cast<double>(sample.outer * sample.inner));
   }
 
-  template <bool kReadsX, bool kReadsGrad>
+  /// Makes the gains and offsets those of x - centre, which saves a step for each element. It does nothing, and gives
+  /// false, if a channel needs another unit or its gain would leave the dtype's range.
+  bool fold_standardizers() const {
+    const T *units = saved_, *inverses = saved_ + 2 * channels_, *shifts = saved_ + 3 * channels_;
+    int64_t unfit = 0;
+#pragma omp simd reduction(+ : unfit)
+    for (int64_t c = 0; c < channels_; ++c) {
+      const T slope = gains_[c] * inverses[c], size = slope < 0 ? -slope : slope;
+      unfit += (units[c] != 1) | (slope - slope != 0) | ((size < T{V::kSmallestNormal}) & (gains_[c] != 0));
+    }
+    if (unfit > 0) return false;
+#pragma omp simd
+    for (int64_t c = 0; c < channels_; ++c) offsets_[c] += shifts[c] * gains_[c], gains_[c] *= inverses[c];
+    return true;
+  }
+
+  template <bool kFolded>
+  void write() const {
+    if (!grad_) return write<kFolded, true, false>();
+    call_.training ? write<kFolded, true, true>() : write<true, false, true>();
+  }
+
+  template <bool kFolded, bool kReadsX, bool kReadsGrad>
   void write() const {
     const int64_t channels = channels_;
     const T *x = x_, *grad = grad_, *saved = saved_, *gains = gains_, *offsets = offsets_, *grad_gains = grad_gains_;
@@ -174,7 +193,11 @@ class Normaliser {
       const auto standardize = Standardizer::read([&](int i) REEL_LAMBDA { return entry(saved + i * channels); });
       const V gain = entry(gains), offset = entry(offsets), grad_gain = entry(grad_gains);
       return [=](int64_t at, int64_t lanes) REEL_LAMBDA {
-        V value = kReadsX ? fma(standardize(V::load(x + at, lanes)), gain, offset) : V(0);
+        V value = 0;
+        if constexpr (kReadsX) {
+          value = V::load(x + at, lanes);
+          value = fma(kFolded ? value - standardize.centre : standardize(value), gain, offset);
+        }
         if constexpr (kReadsGrad) value = fma(V::load(grad + at, lanes), grad_gain, value);
         value.store(out + at, lanes);
       };
@@ -182,11 +205,9 @@ class Normaliser {
     for_pieces(
         call_.lines,
         [=](int /*part*/, int64_t at, int64_t count) REEL_LAMBDA {
-          constexpr int64_t kPixels = 4;  // Share one load of the channels' constants.
-          for (; count > 0; count -= kPixels, at += kPixels * channels) {
+          for (; count > 0; --count, at += channels) {
             for_vectors<T>(channels, [&](int64_t c, int64_t lanes) REEL_LAMBDA {
-              const auto map = map_of([&](const T* array) REEL_LAMBDA { return V::load(array + c, lanes); });
-              for (int64_t p = 0; p < smaller(kPixels, count); ++p) map(at + p * channels + c, lanes);
+              map_of([&](const T* array) REEL_LAMBDA { return V::load(array + c, lanes); })(at + c, lanes);
             });
           }
         },

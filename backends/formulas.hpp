@@ -17,7 +17,7 @@ struct List {
 };
 
 using All = List<Copy, Add, Sub, Mul, Div, Neg, Abs, Square, Cube, Floor, Maximum, Minimum, Clamp, Where,  //
-                 Scale, AbsorbingProduct, Quotient, EvenlySpaced,                                          //
+                 Scale, AbsorbingProduct, Quotient, EvenlySpaced, HalfDifference,                          //
                  Ceil, Round, Sign, Remainder, Lerp, NanToNum,                                             //
                  Equal, NotEqual, Less, LessEqual,                                                         //
                  Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Pow, Sin, Cos, Tanh, Erf, Erfc,                      //

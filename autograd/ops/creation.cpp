@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "../../backends/formulas.hpp"
+#include "../../backends/scalar.hpp"
 #include "../grad.hpp"
 #include "elementwise.hpp"
 #include "op.hpp"
@@ -51,15 +52,42 @@ Tensor random_floats(const char* op, Distribution distribution, const Shape& sha
   return finish(core::random(distribution, shape, dtype, backend_for(options)), options);
 }
 
+constexpr int64_t kRampColumns = 1024;
+
 /// start + i step, computed in f64. It is a column plus a row, so the large array is written only once.
 Array ramp(int64_t count, double start, double step, DType dtype, const core::Backend& on) {
-  const int64_t columns = std::clamp<int64_t>(count, 1, 1024), rows = (count + columns - 1) / columns;
+  const int64_t columns = std::clamp<int64_t>(count, 1, kRampColumns), rows = (count + columns - 1) / columns;
   const auto multiples = [&](int64_t size, double of) { return Tensor(core::iota(size, on)).to(DType::f64) * of; };
   const Tensor row = multiples(columns, step), column = multiples(rows, step * static_cast<double>(columns)) + start;
   const Array result({rows, columns}, dtype, on), down = column.array().view({rows, 1}, {1, 1});
   const core::MapInput terms[] = {down, row.array()};
   core::map_into(result, formula::kernel_of<formula::Add>, DType::f64, terms);
   return result.view({count}, {1});
+}
+
+/// The points of linspace, each a weighted mean of the ends. The caller sets the last.
+Array spaced_by_weights(double start, double stop, int64_t count, DType dtype, const core::Backend& on) {
+  const Array places = core::iota(count, on);
+  Array values({count}, dtype, on);
+  // Ends so large that their multiples would overflow are shrunk first.
+  const double unit = std::max(std::abs(start), std::abs(stop)) > 0x1p900 ? 0x1p-64 : 1;
+  const core::MapInput inputs[] = {places, Number(count - 1), Number(start * unit), Number(stop * unit)};
+  core::map_into(values, formula::kernel_of<formula::EvenlySpaced>, DType::f64, inputs);
+  if (unit != 1) core::copy_into(values, (Tensor(values) / unit).array());
+  if (count > 0) core::fill(values.sliced(0, 0, 1), start);
+  return values;
+}
+
+/// The same in f32, without a division for each point. Rounding to f32 hides the error of the steps in all points but
+/// that nearest to 0.
+Array spaced_by_steps(double start, double stop, int64_t count, const core::Backend& on) {
+  const auto last = static_cast<double>(count - 1);
+  Array values = ramp(count, start, (stop - start) / last, DType::f32, on);
+  if (const double place = std::round(start / (start - stop) * last); place > 0 && place < last) {
+    const auto point = formula::EvenlySpaced::value<backend::Scalar<double>>(place, last, start, stop);
+    core::fill(values.sliced(0, static_cast<int64_t>(place), 1), point.value);
+  }
+  return values;
 }
 
 /// For the ends of a range of integers, all of which the dtype must hold.
@@ -150,14 +178,10 @@ Tensor arange(Number start, Number stop, Number step, const TensorOptions& optio
 
 Tensor linspace(double start, double stop, int64_t count, const TensorOptions& options) {
   core::checked_count("linspace", {count});
-  const Array places = core::iota(count, backend_for(options));
-  Array values({count}, options.dtype.value_or(default_dtype()), places.backend());
-  // Ends so large that their multiples would overflow are shrunk first.
-  const double unit = std::max(std::abs(start), std::abs(stop)) > 0x1p900 ? 0x1p-64 : 1;
-  const core::MapInput inputs[] = {places, Number(count - 1), Number(start * unit), Number(stop * unit)};
-  core::map_into(values, formula::kernel_of<formula::EvenlySpaced>, DType::f64, inputs);
-  if (unit != 1) core::copy_into(values, (Tensor(values) / unit).array());
-  if (count > 0) core::fill(values.sliced(0, 0, 1), start);
+  const DType dtype = options.dtype.value_or(default_dtype());
+  const bool takes_steps = dtype == DType::f32 && count > kRampColumns && std::isfinite(stop - start);
+  Array values = takes_steps ? spaced_by_steps(start, stop, count, backend_for(options))
+                             : spaced_by_weights(start, stop, count, dtype, backend_for(options));
   if (count > 1) core::fill(values.sliced(0, count - 1, 1), stop);
   return finish(std::move(values), options);
 }

@@ -57,24 +57,25 @@ void norm_backward(Backward& pass) {
   pass.give(0, scaled(against_input(pass, pass.grad()), pass.input(0) / where(length == 0, HUGE_VAL, length)));
 }
 
-/// x less its mean. The second mean makes up for the rounding of the first, which at an offset is as large as the
-/// spread.
-Tensor deviations(const Tensor& x, const Axes& axes) {
-  Tensor near = x - mean(Tensor(x.array()), axes, true);
+/// Half of x less its mean, since the whole may not fit the dtype. The second mean makes up for the rounding of the
+/// first, which at an offset is as large as the spread.
+Tensor half_deviations(const Tensor& x, const Axes& axes) {
+  Tensor near = tape::apply<formula::HalfDifference>(x, mean(Tensor(x.array()), axes, true));
   const Tensor drift = mean(near, axes, true);
   return std::move(near) - drift;
 }
 
-/// For var and stddev, which save their deviations.
+/// For var and stddev, which save their half deviations.
 template <bool kRoot>
 void spread_backward(Backward& pass) {
   const auto [axes, divisor] = pass.attributes<Reduced>();
-  Tensor d = pass.builds_graph() ? deviations(pass.input(0), list_of(axes)) : Tensor(pass.saved(tape::Saved::extra(0)));
+  Tensor d =
+      pass.builds_graph() ? half_deviations(pass.input(0), list_of(axes)) : Tensor(pass.saved(tape::Saved::extra(0)));
   if constexpr (kRoot) {
     const Tensor root = against_input(pass, pass.result());
     d = std::move(d) / where(root == 0, HUGE_VAL, root);
   }
-  pass.give(0, scaled(against_input(pass, pass.grad()) * ((kRoot ? 1 : 2) / divisor), std::move(d)));
+  pass.give(0, scaled(against_input(pass, pass.grad()) * ((kRoot ? 2 : 4) / divisor), std::move(d)));
 }
 
 /// Moves the entries of `axis` on by some places, or back if that is negative. `filler` takes the free ones.
@@ -161,9 +162,9 @@ Tensor spread(const tape::Op& op, ReduceOp kind, const Tensor& x, const Axes& ax
   const Reduced how{set, std::max(0.0, count - static_cast<double>(options.correction))};
   const core::Array centred = [&] {
     const tape::Unobserved hidden;
-    return deviations(Tensor(x.array()), axes).array();
+    return half_deviations(Tensor(x.array()), axes).array();
   }();
-  return tape::record(op, core::reduce(kind, centred, set, keepdim, how.divisor), {&x},
+  return tape::record(op, core::reduce(kind, centred, set, keepdim, how.divisor / 4), {&x},
                       {.inputs = input_bit(0), .result = kind == ReduceOp::norm, .extras = {&centred, 1}}, how);
 }
 

@@ -10,68 +10,80 @@
 namespace reel::detail::gpu {
 namespace {
 
+/// The running total of integers, in the form of formula::SafeSum.
+template <class Fold>
+struct WholeTotal {
+  int64_t value;
+
+  REEL_DEVICE static WholeTotal none() { return {Fold::template identity<int64_t>}; }
+  REEL_DEVICE static WholeTotal of(int64_t x) { return {x}; }
+  REEL_DEVICE WholeTotal operator+(WholeTotal other) const {
+    return {Fold::combine(Scalar<int64_t>(value), Scalar<int64_t>(other.value)).value};
+  }
+  REEL_DEVICE int64_t result(const ReduceCall& /*call*/) const { return value; }
+};
+
 /// One line of a scan, in the order in which it is added up.
-template <class T>
+template <class T, class Total>
 class ScanLine {
  public:
-  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, T>;
-
   REEL_DEVICE ScanLine(const ScanCall& call, int64_t position)
-      : sums_(call.op == ReduceOp::sum),
-        exclusive_(call.exclusive),
-        step_(call.reverse ? -call.lines.inner : call.lines.inner) {
+      : exclusive_(call.exclusive), step_(call.reverse ? -call.lines.inner : call.lines.inner) {
     const int64_t length = call.lines.length, inner = call.lines.inner;
     const int64_t first = (position / inner * length + (call.reverse ? length - 1 : 0)) * inner + position % inner;
     x_ = static_cast<const T*>(call.x) + first;
     out_ = static_cast<T*>(call.out) + first;
   }
 
-  REEL_DEVICE Wide identity() const { return sums_ ? 0 : 1; }
-  REEL_DEVICE Wide operator()(Wide a, Wide b) const {
-    return (sums_ ? Scalar<Wide>(a) + b : Scalar<Wide>(a) * b).value;
-  }
-  REEL_DEVICE Wide at(int64_t k) const { return x_[k * step_]; }
+  REEL_DEVICE Total operator()(Total a, Total b) const { return a + b; }
+  REEL_DEVICE Total at(int64_t k) const { return Total::of(x_[k * step_]); }
 
   /// Writes the results from `begin` to `end`, given the total of all before them.
-  REEL_DEVICE void run(Wide total, int64_t begin, int64_t end) const {
+  REEL_DEVICE void run(Total total, int64_t begin, int64_t end) const {
     for (int64_t k = begin; k < end; ++k) {
-      const Wide next = (*this)(total, at(k));
-      out_[k * step_] = static_cast<T>(exclusive_ ? total : next);
+      const Total next = total + at(k);
+      out_[k * step_] = static_cast<T>((exclusive_ ? total : next).result({}));
       total = next;
     }
   }
 
  private:
-  bool sums_, exclusive_;
+  bool exclusive_;
   int64_t step_;
   const T* x_;
   T* out_;
 };
 
-template <class T>
+template <class T, class Total>
 REEL_KERNEL void scan_by_threads(const ScanCall call) {
   if (thread_index() >= call.lines.outer * call.lines.inner) return;
-  const ScanLine<T> line(call, thread_index());
-  line.run(line.identity(), 0, call.lines.length);
+  ScanLine<T, Total>(call, thread_index()).run(Total::none(), 0, call.lines.length);
 }
 
-template <class T>
+template <class T, class Total>
 REEL_KERNEL void scan_by_blocks(const ScanCall call) {
-  using Wide = typename ScanLine<T>::Wide;
-  using Scan = cub::BlockScan<Wide, kBlock>;
+  using Scan = cub::BlockScan<Total, kBlock>;
   constexpr int kPerThread = 8;
   __shared__ typename Scan::TempStorage storage;
-  const ScanLine<T> line(call, blockIdx.x);
-  Wide carried = line.identity();
+  const ScanLine<T, Total> line(call, blockIdx.x);
+  Total carried = Total::none();
   for (int64_t tile = 0; tile < call.lines.length; tile += kBlock * kPerThread) {
     const int64_t begin = tile + threadIdx.x * kPerThread, end = smaller(begin + kPerThread, call.lines.length);
-    Wide mine = line.identity(), before, whole;
-    for (int64_t k = begin; k < end; ++k) mine = line(mine, line.at(k));
+    Total mine = Total::none(), before, whole;
+    for (int64_t k = begin; k < end; ++k) mine = mine + line.at(k);
     Scan(storage).ExclusiveScan(mine, before, carried, line, whole);
     line.run(before, begin, end);
-    carried = line(carried, whole);
+    carried = carried + whole;
     __syncthreads();
   }
+}
+
+template <class T, class Total>
+void scan_with(const ScanCall& call) {
+  const int64_t positions = call.lines.outer * call.lines.inner;
+  const bool by_blocks = call.lines.length > 64 && (call.lines.inner == 1 || positions < 2048);
+  by_blocks ? launch(scan_by_blocks<T, Total>, {positions}, call)
+            : launch(scan_by_threads<T, Total>, threads_for(positions), call);
 }
 
 /// A number that is the lower, the sooner the entry comes in the result.
@@ -153,12 +165,14 @@ REEL_KERNEL void place_true(const NonzeroCall call, int64_t* counts, const int64
 }  // namespace
 
 void scan(const ScanCall& call) {
-  const int64_t positions = call.lines.outer * call.lines.inner;
-  const bool by_blocks = call.lines.length > 64 && (call.lines.inner == 1 || positions < 2048);
-  const auto run = [&]<class T>(T) {
-    by_blocks ? launch(scan_by_blocks<T>, {positions}, call) : launch(scan_by_threads<T>, threads_for(positions), call);
-  };
-  is_float(call.dtype) ? on_float(call.dtype, run) : run(int64_t{});
+  const bool sums = call.op == ReduceOp::sum;
+  if (!is_float(call.dtype)) {
+    return sums ? scan_with<int64_t, WholeTotal<formula::SumFold>>(call)
+                : scan_with<int64_t, WholeTotal<formula::ProdFold>>(call);
+  }
+  on_float(call.dtype, [&]<class T>(T) {
+    sums ? scan_with<T, formula::SafeSum<double>>(call) : scan_with<T, formula::SafeProduct>(call);
+  });
 }
 
 void topk(const TopkCall& call) {

@@ -22,6 +22,14 @@ struct Sub {
   REEL_FORMULA grad_b(V g) { return -g; }
 };
 
+/// (a - b) / 2, which always fits the dtype.
+struct HalfDifference {
+  static constexpr Traits traits{"half_difference", 2, {kOnlyGrad, kOnlyGrad}};
+  REEL_FORMULA value(V a, V b) { return 0.5 * a - 0.5 * b; }
+  REEL_FORMULA grad_a(V g) { return 0.5 * g; }
+  REEL_FORMULA grad_b(V g) { return -0.5 * g; }
+};
+
 struct Mul {
   static constexpr Traits traits{"mul", 2, {kB, kA}, Domain::numbers};
   REEL_FORMULA value(V a, V b) { return a * b; }

@@ -51,7 +51,8 @@ struct MomentumRule {
   template <class V>
   REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
     state[0] = moving_average(state[0], s.beta1, g, V(1));
-    p = p - s.lr * (s.nesterov ? fma(s.beta1, state[0], g) : state[0]);
+    // The rate goes into each of Nesterov's terms, since their plain sum may overflow where the step does not.
+    p = p - (s.nesterov ? fma(s.lr * s.beta1, state[0], s.lr * g) : s.lr * state[0]);
   }
 };
 

@@ -59,6 +59,54 @@ TEST_CASE("sums and products may leave the range of floats on the way") {
   CHECK(close(nn::avg_pool2d(full({1, 1, 2, 2}, 3e38, here()), 2).sum(), 3e38));
 }
 
+TEST_CASE("a spread may be of values that are more than the largest float apart") {
+  for (const Range range : {Range{DType::f32, 0, 0x1p126}, Range{DType::f64, 0, 0x1p1022}}) {
+    const Tensor plain = leaf({3.5, 3., 3.5, 3., 3.5, -3.5}, DType::f64), x = range.of(plain);
+    CHECK(close(x.stddev().to(DType::f64) / range.unit, plain.stddev(), range.rounding()));
+    for (const bool graph : {false, true}) {
+      CHECK(close(grad(x.stddev(), x, {.create_graph = graph}), grad(plain.stddev(), plain), range.rounding()));
+      CHECK(close(grad(x.var(), x, {.create_graph = graph}).to(DType::f64) / range.unit, grad(plain.var(), plain),
+                  range.rounding()));
+    }
+  }
+}
+
+TEST_CASE("running sums and products may leave the range of floats and come back") {
+  const Tensor terms = make({1e308, 1e308, -1e308, -1e308}, DType::f64);
+  CHECK(equal(cumsum(terms, 0), make({1e308, kInf, 1e308, 0.}, DType::f64)));
+  for (const auto& [dtype, power] : {std::pair{DType::f32, 100}, {DType::f64, 1000}}) {
+    for (const Shape& shape : {Shape{20}, Shape{20, 3}, Shape{100}}) {
+      for (const int sign : {1, -1}) {
+        const Tensor away = full(shape, std::ldexp(1., sign * power), here(dtype));
+        const Tensor products = cumprod(cat({away * 3, 1 / away}), 0);
+        CHECK(equal(products[shape[0]], full(shape.without(0), sign > 0 ? kInf : 0)));
+        CHECK(close(products[-1], full(shape.without(0), std::pow(3., shape[0]), {DType::f64}).to(dtype)));
+      }
+    }
+  }
+}
+
+TEST_CASE("a scatter's sums may leave the range of floats and come back" * doctest::skip(device().is_cuda())) {
+  const Tensor index = make({0, 0, 1, 0, 1, 2, 2});
+  for (const auto& [dtype, unit] : {std::pair{DType::f32, 0x1p126}, {DType::f64, 0x1p1022}}) {
+    const Tensor terms = make({3., 2., 0x1p-40, -3., 0x1p-40, 3., 3.}, dtype) * unit;
+    const Tensor expected = make({2., 0x1p-39, kInf}, dtype) * unit;
+    CHECK(
+        equal(scatter_add(make({1., 0., 0.}, dtype) * unit, 0, index, terms), expected + make({unit, 0., 0.}, dtype)));
+    const Tensor table = zeros({3, 21}, here(dtype, true));
+    nn::embedding(index, table).backward(terms.unsqueeze(1).expand({7, 21}));
+    CHECK(equal(table.grad(), expected.unsqueeze(1).expand({3, 21})));
+  }
+}
+
+TEST_CASE("Nesterov's step fits wherever the momentum does") {
+  const Tensor p = leaf({0.});
+  optim::SGD optimizer({p}, {.lr = 0.25, .momentum = 0.5, .nesterov = true});
+  p.backward(make({0x1.8p127}));
+  optimizer.step();
+  CHECK(equal(p, {-0x1.2p126}));
+}
+
 TEST_CASE("norm layers keep their digits at every offset and scale, with and without create_graph") {
   const Function layers[] = {
       [](const Tensors& in) { return nn::layer_norm(in[0], in[1], {}, {.eps = 0}); },
@@ -214,6 +262,8 @@ TEST_CASE("ranges, bounds and tails are exact") {
   CHECK(equal(linspace(-0.3, 0.3, 99, here(DType::f64))[49], 0));
   CHECK(equal(linspace(0.1, 0.1, 7, here(DType::f64)), full({7}, 0.1, {DType::f64})));
   CHECK(equal(linspace(-0x1p1023, 0x1p1023, 5, here(DType::f64))[3], 0x1p1022));
+  CHECK(equal(linspace(-0.3, 0.3, 9999, here())[4999], 0));
+  CHECK(equal(linspace(-700, 700, 9801, here()).slice(0, 0, 9801, 7), arange(-700, 701)));
   CHECK_ERROR(randint(16777216, 16777220, {9}, here(DType::f32)), "cannot hold every integer");
   CHECK_ERROR(randint(3, {9}, here(DType::boolean)), "cannot hold every integer");
   CHECK_ERROR(full({}, UINT64_MAX, here(DType::i64)), "does not fit");

@@ -1,6 +1,6 @@
 // gather and scatter.
 
-#include "../../scalar.hpp"
+#include "../../formulas/reductions.hpp"
 #include "arena.hpp"
 #include "simd.hpp"
 
@@ -38,6 +38,61 @@ REEL_INLINE void visit_rows(T* __restrict table, T* __restrict picked, const T* 
   prefetch(later, count - 1);
 #pragma omp simd
   for (int64_t i = start; i < count; ++i) visit(table[i], picked[i]);
+}
+
+/// A smaller term is lost in the rounding of the largest float, so no sum of such terms overflows.
+template <class T>
+constexpr T kHugeTerm = sizeof(T) == 4 ? 0x1p103 : 0x1p970;
+
+/// The visitor of a scatter of floats. It leaves huge terms to `add_huge_terms`, and notes that it has met one.
+template <class T>
+struct AddOrdinary {
+  bool* met_huge;
+
+  REEL_INLINE void operator()(T& table, T term) const {
+    if (__builtin_fabs(term) >= kHugeTerm<T>) [[unlikely]]
+      return __atomic_store_n(met_huge, true, __ATOMIC_RELAXED);
+    table += term;
+  }
+};
+
+template <class T>
+REEL_INLINE void visit_rows(T* table, T* picked, const T* later, int64_t count, AddOrdinary<T> add) {
+  using V = Vec<T>;
+  for_vectors<T>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
+    prefetch(later, i);
+    V terms = V::load(picked + i, lanes);
+    if (const Mask<T> huge = abs(terms) >= kHugeTerm<T>; any(huge)) [[unlikely]] {
+      __atomic_store_n(add.met_huge, true, __ATOMIC_RELAXED);
+      terms = select(huge, 0, terms);
+    }
+    (V::load(table + i, lanes) + terms).store(table + i, lanes);
+  });
+  prefetch(later, count - 1);
+}
+
+/// Adds what AddOrdinary has left out, in sums that may leave the dtype's range on the way.
+template <class T>
+Status add_huge_terms(const IndexCall& call) {
+  using Sum = formula::SafeSum<double>;
+  const int64_t length = call.lines.length, inner = call.lines.inner;
+  auto* sums = static_cast<Sum*>(scratch(length * int64_t{sizeof(Sum)}));
+  if (!sums) return Status::out_of_memory;
+  for (int64_t position = 0; position < call.lines.outer * inner; ++position) {
+    const int64_t o = position / inner, i = position % inner;
+    T* table = static_cast<T*>(call.table) + o * length * inner + i;
+    const auto for_terms = [&](auto visit) {
+      for (int64_t j = 0, at = o * call.count * inner + i; j < call.count; ++j, at += inner) {
+        const int64_t k = call.index[call.per_element ? at : j];
+        const T term = static_cast<const T*>(call.picked)[at];
+        if (__builtin_fabs(term) >= kHugeTerm<T>) visit(sums[k], table[k * inner], term);
+      }
+    };
+    for_terms([](Sum& sum, T entry, T) { sum = Sum::of(entry); });
+    for_terms([](Sum& sum, T, T term) { sum = sum + Sum::of(term); });
+    for_terms([](Sum& sum, T& entry, T) { entry = static_cast<T>(sum.result({})); });
+  }
+  return Status::ok;
 }
 
 /// Calls `visit(table element, picked element)` for each row o * count + j in [begin, end), and column in [left,
@@ -191,6 +246,7 @@ Status scatter(const IndexCall& call) {
   constexpr int64_t kColumns = 32;
   const int64_t outer = call.lines.outer, inner = call.lines.inner;
   const int64_t pieces = outer > 1 ? outer : ceil_div(inner, kColumns);
+  bool met_huge = false;
   with_type(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
       const auto run = [&](auto visit) {
@@ -203,10 +259,14 @@ Status scatter(const IndexCall& call) {
         });
       };
       if (call.overwrites) return run([](T& table, const T& picked) { table = picked; });
-      run([](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; });
+      if constexpr (std::is_floating_point_v<T>) {
+        run(AddOrdinary<T>{&met_huge});
+      } else {
+        run([](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; });
+      }
     }
   });
-  return Status::ok;
+  return met_huge ? with_float(call.dtype, [&]<class T>(T) { return add_huge_terms<T>(call); }) : Status::ok;
 }
 
 }  // namespace reel::detail::cpu::REEL_TIER

@@ -7,6 +7,17 @@
 namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
+/// For a line whose running value has left the range of doubles, to which it may come back.
+template <class T, class Total>
+[[gnu::noinline]] void scan_safely(const ScanCall& call, int64_t offset, int64_t step) {
+  Total total = Total::none();
+  for (int64_t k = 0; k < call.lines.length; ++k, offset += step) {
+    const Total before = total;
+    total = total + Total::of(static_cast<const T*>(call.x)[offset]);
+    static_cast<T*>(call.out)[offset] = static_cast<T>((call.exclusive ? before : total).result({}));
+  }
+}
+
 /// Scans `columns` neighbouring lines together, so that memory is read in order.
 template <class T, class Fold, int kColumns>
 void scan_columns(const ScanCall& call, int64_t offset, int64_t columns) {
@@ -15,16 +26,25 @@ void scan_columns(const ScanCall& call, int64_t offset, int64_t columns) {
   const int64_t length = call.lines.length, step = call.reverse ? -call.lines.inner : call.lines.inner;
   const bool exclusive = call.exclusive;
   if (call.reverse) offset -= (length - 1) * step;
-  Wide totals[kColumns];
-  for (int64_t i = 0; i < columns; ++i) totals[i] = Fold::template identity<Wide>;
-  for (int64_t k = 0; k < length; ++k, offset += step) {
-    const T* x = static_cast<const T*>(call.x) + offset;
-    T* out = static_cast<T*>(call.out) + offset;
+  constexpr bool kMayUnderflow = std::is_floating_point_v<T> && std::is_same_v<Fold, formula::ProdFold>;
+  Wide totals[kColumns], least[kColumns];
+  for (int64_t i = 0; i < columns; ++i) totals[i] = Fold::template identity<Wide>, least[i] = 1;
+  for (int64_t k = 0; k < length; ++k) {
+    const T* x = static_cast<const T*>(call.x) + offset + k * step;
+    T* out = static_cast<T*>(call.out) + offset + k * step;
 #pragma omp simd
     for (int64_t i = 0; i < (kColumns == 1 ? 1 : columns); ++i) {
       const Wide before = totals[i];
       totals[i] = Fold::combine(V(before), V(x[i])).value;
       out[i] = static_cast<T>(exclusive ? before : totals[i]);
+      if constexpr (kMayUnderflow) least[i] = least[i] < __builtin_fabs(before) ? least[i] : __builtin_fabs(before);
+    }
+  }
+  if constexpr (kMayUnderflow || std::is_same_v<T, double>) {
+    using Total = std::conditional_t<kMayUnderflow, formula::SafeProduct, formula::SafeSum<double>>;
+    for (int64_t i = 0; i < columns; ++i) {
+      const bool has_left_range = !(__builtin_fabs(totals[i]) <= DBL_MAX) || (kMayUnderflow && least[i] < DBL_MIN);
+      if (has_left_range) scan_safely<T, Total>(call, offset + i, step);
     }
   }
 }

@@ -61,6 +61,16 @@ void nested_slice_backward(Backward& pass) {
 
 constexpr Op kNestedSlice{"slice", nested_slice_backward, true};
 
+// A row-major gradient saves the leaf a copy. But one that a nested slice has laid out like the leaf stays so, or a
+// loop with both kinds would copy it back and forth.
+void permuted_leaf_slice_backward(Backward& pass) {
+  Node& leaf = *pass.node.edges()[0];
+  const Tensor* total = pass.engine.pending.find(leaf);
+  give_window(pass, leaf, pass.attributes<StoredWindows>().window(total && !total->is_contiguous() ? 1 : 0));
+}
+
+constexpr Op kPermutedLeafSlice{"slice", permuted_leaf_slice_backward, true};
+
 Tensor handle_on(State& state) { return Tensor(Handle(core::Ref<State>::share(&state))); }
 
 /// Null also if a module's `to` has given the base other memory.
@@ -136,6 +146,10 @@ Tensor slice_view(const Tensor& x, const Window& window, const Window& in_gradie
     return record_view(kSlice, std::move(part), x, StoredWindows(in_gradient).attributes());
   const StoredWindows nested(in_gradient, Window::locate(part, base->array), base->node.get());
   return record_view(kNestedSlice, std::move(part), x, nested.attributes());
+}
+
+Tensor slice_permuted_leaf(const Tensor& x, const Window& window, const Window& row_major) {
+  return record_view(kPermutedLeafSlice, window.of(x.array()), x, StoredWindows(row_major, window).attributes());
 }
 
 Tensor writable(Tensor gradient, const core::Strides& strides) {

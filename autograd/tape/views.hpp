@@ -23,8 +23,8 @@ struct Window {
 class StoredWindows {
  public:
   explicit StoredWindows(const Window& first) { add(first); }
-  /// The second lies in the result of `base`.
-  StoredWindows(const Window& first, const Window& second, const Node* base) : base_(base) {
+  /// The second lies in the result of `base`, if that is given.
+  StoredWindows(const Window& first, const Window& second, const Node* base = nullptr) : base_(base) {
     add(first);
     add(second);
   }
@@ -51,6 +51,9 @@ Tensor record_view(const Op& op, core::Array&& result, const Tensor& x, Attribut
 Tensor slice_view(const Tensor& x, const Window& window, const Window& in_gradient);
 inline Tensor slice_view(const Tensor& x, const Window& window) { return slice_view(x, window, window); }
 
+/// The same for a leaf that is dense but not row-major, as its `grad` will be. `row_major` holds for that.
+Tensor slice_permuted_leaf(const Tensor& x, const Window& window, const Window& row_major);
+
 /// The same for the window that `cut(strides)` gives. The gradient of a tensor with gaps has none.
 template <std::invocable<const core::Strides&> Cut>
 Tensor slice_view(const Tensor& x, Cut cut) {
@@ -60,8 +63,10 @@ Tensor slice_view(const Tensor& x, Cut cut) {
     return window;
   };
   const Window window = window_for(x.array().strides());
-  if (!needs_grad(x) || x.array().is_dense()) return slice_view(x, window);
-  return slice_view(x, window, window_for(core::row_major_strides(x.shape())));
+  const bool is_dense = x.array().is_dense();
+  if (!needs_grad(x) || x.array().is_contiguous() || (is_dense && !x.is_leaf())) return slice_view(x, window);
+  const Window row_major = window_for(core::row_major_strides(x.shape()));
+  return is_dense ? slice_permuted_leaf(x, window, row_major) : slice_view(x, window, row_major);
 }
 
 /// `gradient` with these strides and for the caller alone to change, which takes a copy only the first time. So a loop

@@ -209,5 +209,14 @@ TEST_CASE("a span that is held across ops does not change their gradients" * doc
   CHECK(equal(w.grad(), {11, 0}));
 }
 
+TEST_CASE("slices of a transposed leaf, and slices of those, add up in any order") {
+  const Tensor x = zeros({3, 2}, here()).transpose(0, 1).detach().set_requires_grad();
+  for (const bool graph : {false, true}) {
+    CHECK(equal(grad(x[1].sum() + 2 * x.slice(1, 0, 3, 2).sum(), x, {.create_graph = graph}), {{2, 0, 2}, {3, 1, 3}}));
+    const Tensor first = x[0].sum(), nested = 2 * x[1][0], last = 4 * x[1].sum();
+    CHECK(equal(grad(first + nested + last, x, {.create_graph = graph}), {{1, 1, 1}, {6, 4, 4}}));
+  }
+}
+
 }  // namespace
 }  // namespace test

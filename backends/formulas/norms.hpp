@@ -20,6 +20,9 @@ struct Standardizer {
 
   REEL_INLINE V operator()(V x) const { return fma(fma(x, unit, -centre), inverse, shift); }
 
+  /// A gradient times a standardized value, which may not be finite.
+  REEL_INLINE static V times(V g, V normal) { return scaled(g, normal); }
+
   /// The gradient of x. `g` is that of `normal`, the standardized value. `g_mean` is the mean of g, or 0 if no mean is
   /// subtracted, and `product_mean` the mean of g * normal.
   REEL_INLINE V input_grad(V g, V normal, V g_mean, V product_mean) const {
@@ -35,6 +38,23 @@ struct Standardizer {
     field(0, unit), field(1, centre), field(2, inverse), field(3, shift);
   }
 };
+
+/// The same in fewer steps, for the usual case: x was measured with a unit of 1, which shows that it is finite, and so
+/// is `inverse`.
+template <class V>
+struct PlainStandardizer : Standardizer<V> {
+  REEL_INLINE V operator()(V x) const { return fma(x - this->centre, this->inverse, this->shift); }
+  REEL_INLINE static V times(V g, V normal) { return g * normal; }
+  REEL_INLINE V input_grad(V g, V normal, V g_mean, V product_mean) const {
+    return (g - g_mean - product_mean * normal) * this->inverse;
+  }
+};
+
+/// Whether PlainStandardizer serves in every lane. Idle lanes hold zeros.
+template <class V>
+REEL_INLINE bool is_plain(const Standardizer<V>& s) {
+  return !any((s.unit > 1) | ((s.unit > 0) & (s.unit < 1)) | (s.inverse == kInfinity));
+}
 
 /// The mean, centre + drift, and the variance of values of type T, each times `unit`.
 template <class T, class V>
@@ -57,28 +77,34 @@ struct Moments {
   }
 };
 
-/// Two passes, and two more in the rare case that they need another unit. `mean(f)` gives the mean of f(x) over the
-/// values, of which `first` is one. Unless `centred`, the variance is taken around 0.
+/// Two passes. `mean(f)` gives the mean of f(x) over the values, of which `first` is one. Unless `centred`, the
+/// variance is taken around 0.
+template <class T, class V, class Mean>
+REEL_INLINE Moments<T, V> moments_in(V unit, V first, bool centred, Mean mean) {
+  Moments<T, V> m{unit, 0, 0, 0};
+  if (centred) {
+    // Measured from one of the values, so that an offset costs no digits and a constant gives exactly 0.
+    const V origin = first * unit, distance = mean([&](V x) REEL_LAMBDA { return fma(x, unit, -origin); });
+    m.centre = origin + distance;
+    if constexpr (sizeof(T) == 4 && !SinglePrecision<V>) m.centre = static_cast<T>(m.centre.value);
+    m.drift = origin - m.centre + distance;
+  }
+  const auto square = [&](V x) REEL_LAMBDA {
+    const V deviation = fma(x, unit, -m.centre);
+    return deviation * deviation;
+  };
+  m.variance = mean(square) - m.drift * m.drift;
+  return m;
+}
+
+/// The same with a unit of 1, and again in the rare case that they need another.
 template <class T, class V, class Mean>
 REEL_INLINE Moments<T, V> measure_moments(V first, bool centred, double eps, Mean mean) {
-  Moments<T, V> m{1, 0, 0, 0};
-  for (bool rescaled = false;; rescaled = true) {
-    if (centred) {
-      // Measured from one of the values, so that an offset costs no digits and a constant gives exactly 0.
-      const V origin = first * m.unit, distance = mean([&](V x) REEL_LAMBDA { return fma(x, m.unit, -origin); });
-      m.centre = origin + distance;
-      if constexpr (sizeof(T) == 4 && !SinglePrecision<V>) m.centre = static_cast<T>(m.centre.value);
-      m.drift = origin - m.centre + distance;
-    }
-    const auto square = [&](V x) REEL_LAMBDA {
-      const V deviation = fma(x, m.unit, -m.centre);
-      return deviation * deviation;
-    };
-    m.variance = mean(square) - m.drift * m.drift;
-    const V unit = m.better_unit(eps);
-    if (rescaled || !any((unit < 1) | (unit > 1))) return m;
-    m.unit = unit;
-  }
+  const Moments<T, V> plain = moments_in<T>(V(1), first, centred, mean);
+  const V unit = plain.better_unit(eps);
+  if (!any((unit < 1) | (unit > 1))) [[likely]]
+    return plain;
+  return moments_in<T>(unit, first, centred, mean);
 }
 
 // Batch normalisation.

@@ -136,6 +136,13 @@ TEST_CASE("norm layers keep their digits at every offset and scale, with and wit
   }
 }
 
+TEST_CASE("batch norm takes a weight that would leave the dtype over the deviation") {
+  for (const double size : {0x1p50, 0x1p-50}) {
+    const Tensor x = make({{size}, {-size}}), weight = make({1 / (size * size)});
+    CHECK(close(nn::batch_norm(x, {}, {}, weight, {}, {.training = true, .eps = 0}) / weight, {{1}, {-1}}));
+  }
+}
+
 TEST_CASE("a constant normalises to exactly 0") {
   const Tensor w = ones({1}, here({}, true)), v = ones({1000}, here({}, true));
   for (const bool graph : {false, true}) {

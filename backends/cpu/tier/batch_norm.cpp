@@ -33,7 +33,8 @@ class Normaliser {
     if (!has_memory) return Status::out_of_memory;
     if (!grad_ && call_.training) centre_on_sample();
     const bool has_sums = grad_ || call_.training;
-    if (has_sums) grad_ ? add_up<true>(call_.lines) : add_up<false>(call_.lines);
+    if (grad_) are_plain() ? add_up<true, formula::PlainStandardizer<V>>(call_.lines) : add_up<true>(call_.lines);
+    if (!grad_ && call_.training) add_up<false>(call_.lines);
     for (int64_t c = 0; c < channels_; ++c) {
       const auto sums = has_sums ? formula::ChannelSums{sums_[c], sums_[stride_ + c]} : formula::ChannelSums{};
       const formula::Channel<T> channel(call_, c);
@@ -88,8 +89,18 @@ class Normaliser {
     });
   }
 
+  /// In evaluation nothing has measured x, so it may not be finite.
+  bool are_plain() const {
+    bool plain = call_.training;
+    for_vectors<T>(channels_, [&](int64_t c, int64_t lanes) REEL_LAMBDA {
+      const auto field = [&](int i) REEL_LAMBDA { return V::load(saved_ + i * channels_ + c, lanes); };
+      plain = plain && formula::is_plain(Standardizer::read(field));
+    });
+    return plain;
+  }
+
   /// Leaves each channel's formula::ChannelSums in the first two rows of `sums_`.
-  template <bool kBackward>
+  template <bool kBackward, class Form = Standardizer>
   void add_up(const Lines& lines) const {
     const int parts = parts_of(lines);
     const int64_t channels = channels_, stride = stride_;
@@ -99,12 +110,13 @@ class Normaliser {
     // `entry(array)` reads the channels' part of an array that has one entry for each.
     const auto add = [=](int64_t at, int64_t lanes, auto entry, V& plain, V& product) REEL_LAMBDA {
       const V value = V::load(x + at, lanes);
-      V centred = kBackward ? Standardizer::read([&](int i) REEL_LAMBDA { return entry(saved + i * channels); })(value)
-                            : value - entry(centres);
+      V centred = kBackward
+                      ? Form{Standardizer::read([&](int i) REEL_LAMBDA { return entry(saved + i * channels); })}(value)
+                      : value - entry(centres);
       if (lanes < V::kWidth) centred = select(V::first_lanes(lanes), centred, 0);
       const V term = kBackward ? V::load(grad + at, lanes) : centred;
       plain = plain + term;
-      product = kBackward ? product + formula::scaled(term, centred) : fma(term, centred, product);
+      product = kBackward ? product + Form::times(term, centred) : fma(term, centred, product);
     };
     for_pieces(
         lines,
@@ -205,6 +217,10 @@ class Normaliser {
     for_pieces(
         call_.lines,
         [=](int /*part*/, int64_t at, int64_t count) REEL_LAMBDA {
+          if (channels <= V::kWidth) {  // Their constants stay in registers.
+            const auto map = map_of([&](const T* array) REEL_LAMBDA { return V::load(array, channels); });
+            for (; count > 0; --count, at += channels) map(at, channels);
+          }
           for (; count > 0; --count, at += channels) {
             for_vectors<T>(channels, [&](int64_t c, int64_t lanes) REEL_LAMBDA {
               map_of([&](const T* array) REEL_LAMBDA { return V::load(array + c, lanes); })(at + c, lanes);

@@ -78,28 +78,33 @@ void normalise_backward(const RowNormCall& call, const Group& group, T* weight_s
   const T* x = group.read(static_cast<const T*>(call.x), x_buffer);
   const T* grad = group.read(static_cast<const T*>(call.grad), grad_buffer);
   const T *weight = static_cast<const T*>(call.weight), *saved = static_cast<const T*>(call.standardizers);
-  const auto standardize =
-      formula::Standardizer<V>::read([&](int i) REEL_LAMBDA { return group.load_positions(saved + i * call.rows); });
-  const auto normal = [&](auto at) REEL_LAMBDA { return standardize(at.load(x)); };
-  const auto g = [&](auto at) REEL_LAMBDA { return weight ? at.load(grad) * at.per_class(weight) : at.load(grad); };
-  if (weight_sums) {
+  const auto run = [&](auto standardize) REEL_LAMBDA {
+    const auto normal = [&](auto at) REEL_LAMBDA { return standardize(at.load(x)); };
+    const auto g = [&](auto at) REEL_LAMBDA { return weight ? at.load(grad) * at.per_class(weight) : at.load(grad); };
+    const V length = static_cast<double>(call.length);
+    // The same pass adds to the gradients of the weight and the bias.
+    const auto product = [&](auto at) REEL_LAMBDA {
+      const V upstream = at.load(grad), value = normal(at), term = standardize.times(g(at), value);
+      if (weight_sums) {
+        at.store(weight_sums, standardize.times(upstream, value) + at.load(weight_sums));
+        at.store(bias_sums, upstream + at.load(bias_sums));
+      }
+      return term;
+    };
+    const V product_mean = group.sum(product) / length;
+    if (!call.out) return;
+    const V g_mean = call.centred ? group.sum(g) / length : V(0);
+    const T* addend = call.accumulate ? group.read(static_cast<const T*>(call.out), buffer) : nullptr;
+    T* out = group.write(static_cast<T*>(call.out), buffer);
     group.each([&](auto at) REEL_LAMBDA {
-      const V upstream = at.load(grad);
-      at.store(weight_sums, formula::scaled(upstream, normal(at)) + at.load(weight_sums));
-      at.store(bias_sums, upstream + at.load(bias_sums));
+      const V result = standardize.input_grad(g(at), normal(at), g_mean, product_mean);
+      at.store(out, addend ? result + at.load(addend) : result);
     });
-  }
-  if (!call.out) return;
-  const V length = static_cast<double>(call.length);
-  const V g_mean = call.centred ? group.sum(g) / length : V(0);
-  const V product_mean = group.sum([&](auto at) REEL_LAMBDA { return formula::scaled(g(at), normal(at)); }) / length;
-  const T* addend = call.accumulate ? group.read(static_cast<const T*>(call.out), buffer) : nullptr;
-  T* out = group.write(static_cast<T*>(call.out), buffer);
-  group.each([&](auto at) REEL_LAMBDA {
-    const V result = standardize.input_grad(g(at), normal(at), g_mean, product_mean);
-    at.store(out, addend ? result + at.load(addend) : result);
-  });
-  group.commit(static_cast<T*>(call.out), buffer);
+    group.commit(static_cast<T*>(call.out), buffer);
+  };
+  const auto general =
+      formula::Standardizer<V>::read([&](int i) REEL_LAMBDA { return group.load_positions(saved + i * call.rows); });
+  formula::is_plain(general) ? run(formula::PlainStandardizer<V>{general}) : run(general);
 }
 
 template <class T>

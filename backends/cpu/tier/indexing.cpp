@@ -49,26 +49,62 @@ template <class T>
 struct AddOrdinary {
   bool* met_huge;
 
-  REEL_INLINE void operator()(T& table, T term) const {
-    if (__builtin_fabs(term) >= kHugeTerm<T>) [[unlikely]]
-      return __atomic_store_n(met_huge, true, __ATOMIC_RELAXED);
-    table += term;
+  REEL_INLINE void operator()(T& entry, T term) const {
+    if (__builtin_fabs(term) >= kHugeTerm<T>) [[unlikely]] {
+      *met_huge = true;
+    } else {
+      entry += term;
+    }
   }
 };
 
 template <class T>
 REEL_INLINE void visit_rows(T* table, T* picked, const T* later, int64_t count, AddOrdinary<T> add) {
   using V = Vec<T>;
-  for_vectors<T>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
-    prefetch(later, i);
-    V terms = V::load(picked + i, lanes);
-    if (const Mask<T> huge = abs(terms) >= kHugeTerm<T>; any(huge)) [[unlikely]] {
-      __atomic_store_n(add.met_huge, true, __ATOMIC_RELAXED);
-      terms = select(huge, 0, terms);
-    }
-    (V::load(table + i, lanes) + terms).store(table + i, lanes);
-  });
   prefetch(later, count - 1);
+  int64_t i = 0;
+  for (; i + V::kWidth <= count; i += V::kWidth) {
+    prefetch(later, i);
+    const V terms = V::load(picked + i);
+    if (any(abs(terms) >= kHugeTerm<T>)) break;
+    (V::load(table + i) + terms).store(table + i);
+  }
+  prefetch(later, i);
+  if (count - i >= V::kWidth || any(abs(V::load(picked + i, count - i)) >= kHugeTerm<T>)) [[unlikely]] {
+    for (; i < count; ++i) add(table[i], picked[i]);
+  }
+#pragma omp simd
+  for (int64_t k = i; k < count; ++k) table[k] += picked[k];
+}
+
+/// Calls `visit(table element, picked element)` for each row o * count + j in [begin, end), and column in [left,
+/// right).
+template <class T, class Visit>
+void visit_pairs(const IndexCall& call, int64_t begin, int64_t end, int64_t left, int64_t right, Visit visit) {
+  const int64_t count = call.count, inner = call.lines.inner;
+  const int64_t ahead = smaller(ceil_div(4096 / sizeof(T), right - left), 16);
+  for (int64_t row = begin, o = begin / count; row < end; ++o) {
+    const int64_t first = o * count, last = smaller(end, first + count);
+    T* table = static_cast<T*>(call.table) + o * call.lines.length * inner;
+    T* picked = static_cast<T*>(call.picked);
+    const int64_t* index = call.index;
+    if (inner == 1) {
+      const int64_t shift = call.per_element ? 0 : first;
+#pragma GCC unroll 4
+      for (; row < last; ++row) visit(table[index[row - shift]], picked[row]);
+    } else if (call.per_element) {
+      for (; row < last; ++row) {
+        for (int64_t i = left; i < right; ++i)
+          visit(table[index[row * inner + i] * inner + i], picked[row * inner + i]);
+      }
+    } else {
+      const auto table_row = [&](int64_t j) REEL_LAMBDA { return table + index[j - first] * inner + left; };
+      for (; row < last; ++row) {
+        visit_rows(table_row(row), picked + row * inner + left, table_row(smaller(row + ahead, last - 1)), right - left,
+                   visit);
+      }
+    }
+  }
 }
 
 /// Adds what AddOrdinary has left out, in sums that may leave the dtype's range on the way.
@@ -95,35 +131,6 @@ Status add_huge_terms(const IndexCall& call) {
   return Status::ok;
 }
 
-/// Calls `visit(table element, picked element)` for each row o * count + j in [begin, end), and column in [left,
-/// right).
-template <class T, class Visit>
-void visit_pairs(const IndexCall& call, int64_t begin, int64_t end, int64_t left, int64_t right, Visit visit) {
-  const int64_t count = call.count, inner = call.lines.inner;
-  const int64_t ahead = smaller(ceil_div(4096 / sizeof(T), right - left), 16);
-  for (int64_t row = begin, o = begin / count; row < end; ++o) {
-    const int64_t first = o * count, last = smaller(end, first + count);
-    T* table = static_cast<T*>(call.table) + o * call.lines.length * inner;
-    T* picked = static_cast<T*>(call.picked);
-    const int64_t* index = call.index;
-    if (inner == 1) {
-      const int64_t shift = call.per_element ? 0 : first;
-      for (; row < last; ++row) visit(table[index[row - shift]], picked[row]);
-    } else if (call.per_element) {
-      for (; row < last; ++row) {
-        for (int64_t i = left; i < right; ++i)
-          visit(table[index[row * inner + i] * inner + i], picked[row * inner + i]);
-      }
-    } else {
-      const auto table_row = [&](int64_t j) REEL_LAMBDA { return table + index[j - first] * inner + left; };
-      for (; row < last; ++row) {
-        visit_rows(table_row(row), picked + row * inner + left, table_row(smaller(row + ahead, last - 1)), right - left,
-                   visit);
-      }
-    }
-  }
-}
-
 int64_t work_of(const IndexCall& call) {
   return call.lines.outer * call.count * call.lines.inner * (call.per_element || call.lines.inner < 8 ? 8 : 1);
 }
@@ -143,16 +150,21 @@ bool add_elements_widely(const IndexCall& call, int64_t o, int64_t left, int64_t
     }
   };
   const auto for_entries = [&](auto visit) REEL_LAMBDA {
-    if (length > 4 * count) return for_terms([&](int64_t k, int64_t i, float) REEL_LAMBDA { visit(k, i); });
-    for (int64_t k = 0; k < length && width == 1; ++k) visit(k, 0);
-    for (int64_t k = 0; k < length && width > 1; ++k) {
-      for (int64_t i = 0; i < width; ++i) visit(k, i);
+    if (length > 4 * count)
+      return for_terms([&](int64_t k, int64_t i, float) REEL_LAMBDA { visit(k * width + i, k * inner + i); });
+    if (inner == 1) {
+#pragma omp simd
+      for (int64_t k = 0; k < length; ++k) visit(k, k);
+      return;
+    }
+    for (int64_t k = 0; k < length; ++k) {
+#pragma omp simd
+      for (int64_t i = 0; i < width; ++i) visit(k * width + i, k * inner + i);
     }
   };
-  for_entries([&](int64_t k, int64_t i) REEL_LAMBDA { sums[k * width + i] = table[k * inner + i]; });
+  for_entries([&](int64_t sum, int64_t entry) REEL_LAMBDA { sums[sum] = table[entry]; });
   for_terms([&](int64_t k, int64_t i, float term) REEL_LAMBDA { sums[k * width + i] += term; });
-  for_entries([&](int64_t k, int64_t i)
-                  REEL_LAMBDA { table[k * inner + i] = static_cast<float>(sums[k * width + i]); });
+  for_entries([&](int64_t sum, int64_t entry) REEL_LAMBDA { table[entry] = static_cast<float>(sums[sum]); });
   return true;
 }
 
@@ -249,21 +261,20 @@ Status scatter(const IndexCall& call) {
   bool met_huge = false;
   with_type(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
-      const auto run = [&](auto visit) {
-        parallel_for(pieces, parts_for(work_of(call), pieces), [&](int64_t begin, int64_t end, int /*part*/) {
-          if (outer > 1) {
-            visit_pairs<T>(call, begin * call.count, end * call.count, 0, inner, visit);
-          } else {
-            visit_pairs<T>(call, 0, call.count, begin * kColumns, smaller(end * kColumns, inner), visit);
-          }
-        });
-      };
-      if (call.overwrites) return run([](T& table, const T& picked) { table = picked; });
-      if constexpr (std::is_floating_point_v<T>) {
-        run(AddOrdinary<T>{&met_huge});
-      } else {
-        run([](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; });
-      }
+      parallel_for(pieces, parts_for(work_of(call), pieces), [&](int64_t begin, int64_t end, int /*part*/) {
+        const int64_t first = outer > 1 ? begin * call.count : 0, last = outer > 1 ? end * call.count : call.count;
+        const int64_t left = outer > 1 ? 0 : begin * kColumns,
+                      right = outer > 1 ? inner : smaller(end * kColumns, inner);
+        const auto run = [&](auto visit) { visit_pairs<T>(call, first, last, left, right, visit); };
+        if (call.overwrites) return run([](T& table, const T& picked) { table = picked; });
+        if constexpr (std::is_floating_point_v<T>) {
+          bool met_here = false;
+          run(AddOrdinary<T>{&met_here});
+          if (met_here) __atomic_store_n(&met_huge, true, __ATOMIC_RELAXED);
+        } else {
+          run([](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; });
+        }
+      });
     }
   });
   return met_huge ? with_float(call.dtype, [&]<class T>(T) { return add_huge_terms<T>(call); }) : Status::ok;

@@ -149,33 +149,49 @@ struct FloatReduction {
   static void run(const ReduceCall& call, double least = 0, bool* doubtful = nullptr) {
     const int64_t length = call.lines.length, inner = call.lines.inner;
     T* out = static_cast<T*>(call.out);
-    const auto finish = [&](V total) REEL_LAMBDA {
-      if (call.divisor != 1) total = total / call.divisor;
-      if (call.op == ReduceOp::norm) total = sqrt(total);
-      if (doubtful && any(isnan(total * 0) | (abs(total) < least))) __atomic_store_n(doubtful, true, __ATOMIC_RELAXED);
-      return total;
+    // Copies, which the compiler need not load again after each store.
+    const auto finish = [divisor = call.divisor, divides = call.divisor != 1,
+                         is_root = call.op == ReduceOp::norm](V total) REEL_LAMBDA {
+      if (divides) total = total / divisor;
+      return is_root ? sqrt(total) : total;
+    };
+    // `marks` is 0 in each lane, unless one of that lane's results is doubtful.
+    const auto mark = [least](V result, V marks) REEL_LAMBDA {
+      marks = marks + result * 0;
+      return std::is_same_v<Fold, formula::SumFold> ? marks : select(abs(result) < least, V(NAN), marks);
+    };
+    const auto report = [doubtful](V marks) REEL_LAMBDA {
+      if (doubtful && any(isnan(marks))) __atomic_store_n(doubtful, true, __ATOMIC_RELAXED);
+    };
+    const auto finish_one = [=](A total) REEL_LAMBDA {
+      const V result = finish(total);
+      report(mark(result, 0));
+      return static_cast<T>(result.first());
     };
     if (call.lines.outer * inner == 1) {
       const A total = only_line<A>(
           static_cast<const T*>(call.x), length, [](const T* x, int64_t count) { return row(x, count); },
           [](A a, A b) { return Fold::combine(V(a), V(b)).first(); });
-      *out = static_cast<T>(finish(total).first());
+      *out = finish_one(total);
       return;
     }
     for_lines<T>(
-        call, [&](const T* x, int64_t position) { out[position] = static_cast<T>(finish(row(x, length)).first()); },
+        call, [&](const T* x, int64_t position) { out[position] = finish_one(row(x, length)); },
         [&](const T* x, int64_t stride, int64_t position, int64_t count) {
           V* totals = workspace<V>() + kTransposedBytes / sizeof(V);
           const bool narrow = count == stride && count <= kWidth / 2 && length >= ceil_div(8 * kWidth, count);
           narrow ? narrow_columns(x, length, count, totals) : columns(x, length, stride, count, totals);
-          for_vectors<A>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
+          V marks = 0;
+          for_vectors<A>(count, [&marks, finish, mark, totals, out, position](int64_t i, int64_t lanes) REEL_LAMBDA {
             const V result = finish(totals[i / kWidth]);
+            marks = mark(result, marks);
             if constexpr (std::is_same_v<A, T>) {
               result.store(out + position + i, lanes);
             } else {
               for (int lane = 0; lane < lanes; ++lane) out[position + i + lane] = static_cast<T>(result.lanes[lane]);
             }
           });
+          report(marks);
         });
   }
 };

@@ -19,12 +19,11 @@ template <class T, class Total>
 }
 
 /// Scans `columns` neighbouring lines together, so that memory is read in order.
-template <class T, class Fold, int kColumns>
+template <class T, class Fold, bool kExclusive, int kColumns>
 void scan_columns(const ScanCall& call, int64_t offset, int64_t columns) {
   using Wide = std::conditional_t<std::is_floating_point_v<T>, double, T>;
   using V = Scalar<Wide>;
   const int64_t length = call.lines.length, step = call.reverse ? -call.lines.inner : call.lines.inner;
-  const bool exclusive = call.exclusive;
   if (call.reverse) offset -= (length - 1) * step;
   constexpr bool kMayUnderflow = std::is_floating_point_v<T> && std::is_same_v<Fold, formula::ProdFold>;
   Wide totals[kColumns], least[kColumns];
@@ -36,8 +35,11 @@ void scan_columns(const ScanCall& call, int64_t offset, int64_t columns) {
     for (int64_t i = 0; i < (kColumns == 1 ? 1 : columns); ++i) {
       const Wide before = totals[i];
       totals[i] = Fold::combine(V(before), V(x[i])).value;
-      out[i] = static_cast<T>(exclusive ? before : totals[i]);
-      if constexpr (kMayUnderflow) least[i] = least[i] < __builtin_fabs(before) ? least[i] : __builtin_fabs(before);
+      out[i] = static_cast<T>(kExclusive ? before : totals[i]);
+      if constexpr (kMayUnderflow) {
+        const double size = __builtin_fabs(before), so_far = least[i];
+        least[i] = so_far < size ? so_far : size;
+      }
     }
   }
   if constexpr (kMayUnderflow || std::is_same_v<T, double>) {
@@ -49,7 +51,8 @@ void scan_columns(const ScanCall& call, int64_t offset, int64_t columns) {
   }
 }
 
-template <class T, class Fold>
+/// `kExclusive` is a constant, since the compiler vectorises no loop that asks for it.
+template <class T, class Fold, bool kExclusive>
 void scan_all(const ScanCall& call) {
   constexpr int kColumns = 512;
   const int64_t length = call.lines.length, inner = call.lines.inner;
@@ -57,10 +60,11 @@ void scan_all(const ScanCall& call) {
   parallel_for(pieces, parts_for(8 * call.lines.outer * length * inner, pieces), [&](int64_t begin, int64_t end, int) {
     for (int64_t piece = begin; piece < end; ++piece) {
       if (inner == 1) {
-        scan_columns<T, Fold, 1>(call, piece * length, 1);
+        scan_columns<T, Fold, kExclusive, 1>(call, piece * length, 1);
       } else {
         const int64_t left = piece % blocks * kColumns;
-        scan_columns<T, Fold, kColumns>(call, piece / blocks * length * inner + left, smaller(kColumns, inner - left));
+        scan_columns<T, Fold, kExclusive, kColumns>(call, piece / blocks * length * inner + left,
+                                                    smaller(kColumns, inner - left));
       }
     }
   });
@@ -70,7 +74,10 @@ void scan_all(const ScanCall& call) {
 
 Status scan(const ScanCall& call) {
   const auto run = [&]<class T>(T) {
-    call.op == ReduceOp::sum ? scan_all<T, formula::SumFold>(call) : scan_all<T, formula::ProdFold>(call);
+    const auto with = [&]<class Fold>(Fold) {
+      call.exclusive ? scan_all<T, Fold, true>(call) : scan_all<T, Fold, false>(call);
+    };
+    call.op == ReduceOp::sum ? with(formula::SumFold{}) : with(formula::ProdFold{});
   };
   is_float(call.dtype) ? with_float(call.dtype, run) : run(int64_t{});
   return Status::ok;

@@ -19,6 +19,7 @@ class TableReader {
  public:
   TableReader(const Cursor& cursor, const data::CsvOptions& options) : in_(cursor), options_(options) {
     std::tie(names_, has_header_) = read_header(in_, options);
+    numbers_ = Numbers(in_, options);  // The cursor has its delimiter now.
     columns_.resize(names_.size()), first_numbers_.resize(names_.size());
     for (const std::string& name : names_) {
       // As a feature, row names would give the labels of a sorted table away.

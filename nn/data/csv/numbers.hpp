@@ -65,7 +65,7 @@ class Numbers {
   }
 
  private:
-  const Cursor& in_;
+  Cursor in_;  ///< For its text and delimiter. Through a reference, each cell would take one more load.
   DType dtype_;
   char mark_, settled_mark_;  ///< The decimal mark once seen, and once certain.
   Cell marked_;               ///< The first number with a mark.

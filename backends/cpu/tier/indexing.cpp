@@ -1,6 +1,6 @@
 // gather and scatter.
 
-#include "../../scalar.hpp"
+#include "../../formulas/reductions.hpp"
 #include "arena.hpp"
 #include "simd.hpp"
 
@@ -40,6 +40,43 @@ REEL_INLINE void visit_rows(T* __restrict table, T* __restrict picked, const T* 
   for (int64_t i = start; i < count; ++i) visit(table[i], picked[i]);
 }
 
+/// A smaller term is lost in the rounding of the largest float, so no sum of such terms overflows.
+template <class T>
+constexpr T kHugeTerm = sizeof(T) == 4 ? 0x1p103 : 0x1p970;
+
+/// The visitor of a scatter of floats. It leaves huge terms to `add_huge_terms`, and notes that it has met one.
+template <class T>
+struct AddOrdinary {
+  bool* met_huge;
+
+  REEL_INLINE void operator()(T& entry, T term) const {
+    if (__builtin_fabs(term) >= kHugeTerm<T>) [[unlikely]] {
+      *met_huge = true;
+    } else {
+      entry += term;
+    }
+  }
+};
+
+template <class T>
+REEL_INLINE void visit_rows(T* table, T* picked, const T* later, int64_t count, AddOrdinary<T> add) {
+  using V = Vec<T>;
+  prefetch(later, count - 1);
+  int64_t i = 0;
+  for (; i + V::kWidth <= count; i += V::kWidth) {
+    prefetch(later, i);
+    const V terms = V::load(picked + i);
+    if (any(abs(terms) >= kHugeTerm<T>)) break;
+    (V::load(table + i) + terms).store(table + i);
+  }
+  prefetch(later, i);
+  if (count - i >= V::kWidth || any(abs(V::load(picked + i, count - i)) >= kHugeTerm<T>)) [[unlikely]] {
+    for (; i < count; ++i) add(table[i], picked[i]);
+  }
+#pragma omp simd
+  for (int64_t k = i; k < count; ++k) table[k] += picked[k];
+}
+
 /// Calls `visit(table element, picked element)` for each row o * count + j in [begin, end), and column in [left,
 /// right).
 template <class T, class Visit>
@@ -53,6 +90,7 @@ void visit_pairs(const IndexCall& call, int64_t begin, int64_t end, int64_t left
     const int64_t* index = call.index;
     if (inner == 1) {
       const int64_t shift = call.per_element ? 0 : first;
+#pragma GCC unroll 4
       for (; row < last; ++row) visit(table[index[row - shift]], picked[row]);
     } else if (call.per_element) {
       for (; row < last; ++row) {
@@ -67,6 +105,30 @@ void visit_pairs(const IndexCall& call, int64_t begin, int64_t end, int64_t left
       }
     }
   }
+}
+
+/// Adds what AddOrdinary has left out, in sums that may leave the dtype's range on the way.
+template <class T>
+Status add_huge_terms(const IndexCall& call) {
+  using Sum = formula::SafeSum<double>;
+  const int64_t length = call.lines.length, inner = call.lines.inner;
+  auto* sums = static_cast<Sum*>(scratch(length * int64_t{sizeof(Sum)}));
+  if (!sums) return Status::out_of_memory;
+  for (int64_t position = 0; position < call.lines.outer * inner; ++position) {
+    const int64_t o = position / inner, i = position % inner;
+    T* table = static_cast<T*>(call.table) + o * length * inner + i;
+    const auto for_terms = [&](auto visit) {
+      for (int64_t j = 0, at = o * call.count * inner + i; j < call.count; ++j, at += inner) {
+        const int64_t k = call.index[call.per_element ? at : j];
+        const T term = static_cast<const T*>(call.picked)[at];
+        if (__builtin_fabs(term) >= kHugeTerm<T>) visit(sums[k], table[k * inner], term);
+      }
+    };
+    for_terms([](Sum& sum, T entry, T) { sum = Sum::of(entry); });
+    for_terms([](Sum& sum, T, T term) { sum = sum + Sum::of(term); });
+    for_terms([](Sum& sum, T& entry, T) { entry = static_cast<T>(sum.result({})); });
+  }
+  return Status::ok;
 }
 
 int64_t work_of(const IndexCall& call) {
@@ -88,16 +150,21 @@ bool add_elements_widely(const IndexCall& call, int64_t o, int64_t left, int64_t
     }
   };
   const auto for_entries = [&](auto visit) REEL_LAMBDA {
-    if (length > 4 * count) return for_terms([&](int64_t k, int64_t i, float) REEL_LAMBDA { visit(k, i); });
-    for (int64_t k = 0; k < length && width == 1; ++k) visit(k, 0);
-    for (int64_t k = 0; k < length && width > 1; ++k) {
-      for (int64_t i = 0; i < width; ++i) visit(k, i);
+    if (length > 4 * count)
+      return for_terms([&](int64_t k, int64_t i, float) REEL_LAMBDA { visit(k * width + i, k * inner + i); });
+    if (inner == 1) {
+#pragma omp simd
+      for (int64_t k = 0; k < length; ++k) visit(k, k);
+      return;
+    }
+    for (int64_t k = 0; k < length; ++k) {
+#pragma omp simd
+      for (int64_t i = 0; i < width; ++i) visit(k * width + i, k * inner + i);
     }
   };
-  for_entries([&](int64_t k, int64_t i) REEL_LAMBDA { sums[k * width + i] = table[k * inner + i]; });
+  for_entries([&](int64_t sum, int64_t entry) REEL_LAMBDA { sums[sum] = table[entry]; });
   for_terms([&](int64_t k, int64_t i, float term) REEL_LAMBDA { sums[k * width + i] += term; });
-  for_entries([&](int64_t k, int64_t i)
-                  REEL_LAMBDA { table[k * inner + i] = static_cast<float>(sums[k * width + i]); });
+  for_entries([&](int64_t sum, int64_t entry) REEL_LAMBDA { table[entry] = static_cast<float>(sums[sum]); });
   return true;
 }
 
@@ -191,22 +258,26 @@ Status scatter(const IndexCall& call) {
   constexpr int64_t kColumns = 32;
   const int64_t outer = call.lines.outer, inner = call.lines.inner;
   const int64_t pieces = outer > 1 ? outer : ceil_div(inner, kColumns);
+  bool met_huge = false;
   with_type(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
-      const auto run = [&](auto visit) {
-        parallel_for(pieces, parts_for(work_of(call), pieces), [&](int64_t begin, int64_t end, int /*part*/) {
-          if (outer > 1) {
-            visit_pairs<T>(call, begin * call.count, end * call.count, 0, inner, visit);
-          } else {
-            visit_pairs<T>(call, 0, call.count, begin * kColumns, smaller(end * kColumns, inner), visit);
-          }
-        });
-      };
-      if (call.overwrites) return run([](T& table, const T& picked) { table = picked; });
-      run([](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; });
+      parallel_for(pieces, parts_for(work_of(call), pieces), [&](int64_t begin, int64_t end, int /*part*/) {
+        const int64_t first = outer > 1 ? begin * call.count : 0, last = outer > 1 ? end * call.count : call.count;
+        const int64_t left = outer > 1 ? 0 : begin * kColumns,
+                      right = outer > 1 ? inner : smaller(end * kColumns, inner);
+        const auto run = [&](auto visit) { visit_pairs<T>(call, first, last, left, right, visit); };
+        if (call.overwrites) return run([](T& table, const T& picked) { table = picked; });
+        if constexpr (std::is_floating_point_v<T>) {
+          bool met_here = false;
+          run(AddOrdinary<T>{&met_here});
+          if (met_here) __atomic_store_n(&met_huge, true, __ATOMIC_RELAXED);
+        } else {
+          run([](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; });
+        }
+      });
     }
   });
-  return Status::ok;
+  return met_huge ? with_float(call.dtype, [&]<class T>(T) { return add_huge_terms<T>(call); }) : Status::ok;
 }
 
 }  // namespace reel::detail::cpu::REEL_TIER

@@ -4,6 +4,7 @@
 
 #include "calls.hpp"
 #include "calls/attention.hpp"
+#include "calls/chain.hpp"
 #include "calls/norms.hpp"
 #include "calls/recurrence.hpp"
 #include "calls/windows.hpp"
@@ -33,6 +34,7 @@ struct Backend {
   void (*release_graph)(void* graph) = nullptr;
 
   Kernel<MapCall> map;
+  Kernel<ChainCall> chain = nullptr;  ///< Only the CPU has it.
   Kernel<ReduceCall> reduce;
   Kernel<ScanCall> scan;
   Kernel<TopkCall> topk;

@@ -1,5 +1,7 @@
 subdir('gpu')
 
+executable('bench_compiled', 'compiled/jobs.cpp', dependencies: reel_dep, build_by_default: false)
+
 google_benchmark = dependency('benchmark', required: get_option('benchmarks'), include_type: 'system')
 if not google_benchmark.found()
   subdir_done()

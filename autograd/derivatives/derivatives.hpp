@@ -65,7 +65,7 @@ auto multiply(const char* op, Multiply how, F& f, const Tensors& x, const Tensor
 /// and several outputs a list of that. An input that an output does not depend on gives zeros.
 template <class F, detail::tape::OneOrSeveral X = Tensors>
 auto jacobian(F&& f, const X& x, DerivativeOptions options = {}) {
-  std::vector<X> per_output;
+  std::vector<detail::tape::Plain<X>> per_output;
   for (const Tensors& blocks :
        detail::tape::jacobians(detail::tape::as_function<X>("jacobian", std::ref(f)), Tensors{x}, options)) {
     per_output.push_back(detail::tape::shaped_like<X>(blocks));

@@ -3,6 +3,7 @@ sources += files('confusion.cpp', 'ordered.cpp', 'thread_count.cpp', 'threads.cp
 tier_sources = files(
   'tier/attention.cpp',
   'tier/batch_norm.cpp',
+  'tier/chain.cpp',
   'tier/class_loss.cpp',
   'tier/convolution.cpp',
   'tier/indexing.cpp',

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "../formulas.hpp"
+#include "../formulas/exact.hpp"
 #include "../scalar.hpp"
 
 namespace reel::detail::cpu {
@@ -15,11 +15,6 @@ using Function = decltype(ScalarOp::function);
 
 template <class T>
 using Typed = T (*)(const ScalarOp& op, T latest);
-
-/// The formulas that a tier's compiler cannot round in another way: none has a product in a sum, or a library function.
-using Exact =
-    List<Copy, Add, Sub, Mul, Div, Neg, Abs, Square, Scale, AbsorbingProduct, Quotient, Maximum, Minimum, Relu>;
-using Products = List<Mul, Scale>;
 
 /// Outer(Inner(a, b), c), or with its inputs the other way round.
 template <class Inner, class Outer, int kPosition>
@@ -46,29 +41,28 @@ Function function_of(int latest) {
   }(std::make_integer_sequence<int, Form::arity>{});
 }
 
-template <class T>
-Function find(ScalarForm form) {
-  Function found = nullptr;
-  if (form.product < 0) {
-    for_each_part(Exact{}, [&]<class P>(P) {
-      if (P::kernel == form.kernel) found = function_of<T, P>(form.latest);
-    });
-    return found;
-  }
-  for_each_part(Products{}, [&]<class P>(P) {
-    if (P::kernel != form.product) return;
-    if (form.kernel == kernel_of<Add>) found = function_of<T, Chained<P, Add, 0>>(form.latest);
-    if (form.kernel != kernel_of<Sub>) return;
-    found = (form.position == 0 ? function_of<T, Chained<P, Sub, 0>> : function_of<T, Chained<P, Sub, 1>>)(form.latest);
-  });
-  return found;
+template <class T, class Product>
+Function chained_function(ScalarForm form) {
+  if (form.kernel == kernel_of<Add>) return function_of<T, Chained<Product, Add, 0>>(form.latest);
+  if (form.kernel != kernel_of<Sub>) return nullptr;
+  return (form.position == 0 ? function_of<T, Chained<Product, Sub, 0>>
+                             : function_of<T, Chained<Product, Sub, 1>>)(form.latest);
+}
+
+template <class T, int... kPlace>
+Function find(ScalarForm form, std::integer_sequence<int, kPlace...> /*places*/) {
+  constexpr Function (*kByPlace[])(int) = {function_of<T, ExactPart<kPlace>>...};
+  if (form.product < 0) return exact_place(form.kernel) < 0 ? nullptr : kByPlace[exact_place(form.kernel)](form.latest);
+  if (form.product == kernel_of<Mul>) return chained_function<T, Part<Mul, 0>>(form);
+  return canonical_kernel(form.product) == kernel_of<Scale> ? chained_function<T, Part<Scale, 0>>(form) : nullptr;
 }
 
 }  // namespace
 
 Function scalar_function(DType dtype, ScalarForm form) {
   if (!is_float(dtype)) return nullptr;
-  return backend::with_float(dtype, [&]<class T>(T) { return find<T>(form); });
+  return backend::with_float(dtype,
+                             [&]<class T>(T) { return find<T>(form, std::make_integer_sequence<int, kExactCount>{}); });
 }
 
 void run_scalars(DType dtype, const ScalarOp* ops, int64_t count) {

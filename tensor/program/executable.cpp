@@ -42,6 +42,8 @@ Executable::Executable(Program program, Arenas& arenas)
   const Passes& passes = enabled_passes();
   if (passes.prune) prune(program_);
   if (passes.fold) fold(program_);
+  if (passes.simplify) simplify(program_);
+  if (passes.chain) chain(program_);
   if (passes.pack) pack(program_);
   if (passes.fuse) fuse(program_);
   if (passes.scalars) scalarize(program_);

@@ -43,11 +43,8 @@ using Uses = std::unordered_map<uint32_t, Use>;
 
 class Fuser {
  public:
-  explicit Fuser(Program& program) : program_(program), use_counts_(program.buffers.size()) {
-    for (Instruction& instruction : program.instructions) {
-      queue_.push_back(&instruction);
-      for (const Operand& operand : instruction.operands()) ++use_counts_[operand.buffer()];
-    }
+  explicit Fuser(Program& program) : program_(program), use_counts_(program.use_counts()) {
+    for (Instruction& instruction : program.instructions) queue_.push_back(&instruction);
   }
 
   List<Instruction> run() {
@@ -114,7 +111,8 @@ class Fuser {
   }
 
   void close() {
-    if (members_.size() > 1 && widest_ >= kSmallestSpan) {
+    // A chain has no threads of its own.
+    if (widest_ >= kSmallestSpan && (members_.size() > 1 || members_[0].first->as<Chain>())) {
       result_.emplace_back(core::cpu_backend(), Region::run, make_region());
     } else {
       for (const auto& [member, rows] : members_) result_.push_back(std::move(*member));
@@ -129,7 +127,8 @@ class Fuser {
     const bool multiplies =
         std::ranges::any_of(members_, [](auto& m) { return m.first->template as<backend::MatmulCall>(); });
     // A product's tiles have 6 or 8 rows.
-    const int64_t grain = multiplies ? 24 : Region::kFewestRows, wanted = kBlockBytes / (widest_ / rows_);
+    const int64_t grain = multiplies ? 24 : Region::kFewestRows,
+                  wanted = (getenv("BB") ? atoi(getenv("BB")) : kBlockBytes) / (widest_ / rows_);
     region->rows = rows_;
     region->block = (std::max<int64_t>(wanted, 1) + grain - 1) / grain * grain;
     Planner planner;

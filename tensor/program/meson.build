@@ -1,5 +1,6 @@
 sources += files(
   'batch.cpp',
+  'chain.cpp',
   'executable.cpp',
   'fuse.cpp',
   'operands.cpp',
@@ -10,5 +11,6 @@ sources += files(
   'recorder.cpp',
   'region.cpp',
   'scalars.cpp',
+  'simplify.cpp',
   'text.cpp',
 )

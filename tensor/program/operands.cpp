@@ -194,6 +194,10 @@ void describe(Fields& f, Scalars& call) {
   for (cpu::ScalarOp& op : call.ops) f.read(op.in[0], op.in[1], op.in[2]), f.write(op.out);
 }
 
+void describe(Fields& f, Chain& call) {
+  for (Link& link : call.links) f.write_or_read(Chain::form_of(link) == LinkForm::store, link.data);
+}
+
 void describe(Fields& f, SharedRegion& call) {
   for (Region::Walk& walk : call->walks) f.access(walk.reads, walk.writes, walk.start);
 }

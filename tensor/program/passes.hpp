@@ -13,6 +13,10 @@ namespace reel::detail::program {
 void prune(Program& program);
 /// Runs the calls that depend only on constants, and drops them.
 void fold(Program& program);
+/// Drops calls that repeat an earlier one, and copies that nothing needs.
+void simplify(Program& program);
+/// Joins runs of elementwise arithmetic into chains, whose values stay in registers.
+void chain(Program& program);
 /// Transposes the weights of products once for all their uses, and for inference only when they change.
 void pack(Program& program);
 /// Joins calls that work row by row into regions, which run block by block in the cache, and on several threads.
@@ -28,7 +32,7 @@ Program batched(Program program, int64_t count, std::span<const int64_t> input_s
 
 /// Which passes `compile` runs on this thread. Tests turn them off one by one.
 struct Passes {
-  bool prune = true, fold = true, pack = true, fuse = true, scalars = true, place = true;
+  bool prune = true, fold = true, simplify = true, chain = true, pack = true, fuse = true, scalars = true, place = true;
 };
 Passes& enabled_passes();
 

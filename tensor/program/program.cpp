@@ -74,7 +74,7 @@ const char* Instruction::name() const {
   REEL_NAME(batch_norm) REEL_NAME(row_norm) REEL_NAME(row_norm_backward) REEL_NAME(attention);
   REEL_NAME(attention_backward) REEL_NAME(recurrence) REEL_NAME(recurrence_backward);
 #undef REEL_NAME
-  return std::holds_alternative<Scalars>(call) ? "scalars" : "fused";
+  return "";  // What the passes make has no name of its own.
 }
 
 uint32_t Program::add(Buffer buffer) {
@@ -83,6 +83,22 @@ uint32_t Program::add(Buffer buffer) {
   }
   buffers.push_back(std::move(buffer));
   return static_cast<uint32_t>(buffers.size() - 1);
+}
+
+List<int64_t> Program::use_counts() {
+  List<int64_t> counts(buffers.size());
+  for (Instruction& instruction : instructions) {
+    for (const Operand& operand : instruction.operands()) ++counts[operand.buffer()];
+  }
+  return counts;
+}
+
+void Program::erase_instructions(const List<char>& marked) {
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < instructions.size(); ++i) {
+    if (!marked[i] && kept++ != i) instructions[kept - 1] = std::move(instructions[i]);
+  }
+  instructions.erase(instructions.begin() + static_cast<std::ptrdiff_t>(kept), instructions.end());
 }
 
 void Program::spread(List<char>& marked) {

@@ -65,9 +65,22 @@ struct Buffer {
 class Region;
 using SharedRegion = std::shared_ptr<Region>;
 
+struct Instruction;
+
 struct Scalars {
   DType dtype;
   List<cpu::ScalarOp> ops;
+};
+
+struct Chain {
+  DType dtype;
+  int64_t rows, columns;
+  List<backend::Link> links;
+  std::shared_ptr<List<Instruction>> calls;  ///< What it stands for, to print.
+
+  static backend::LinkForm form_of(const backend::Link& link) {
+    return static_cast<backend::LinkForm>(link.code % backend::kLinkForms);
+  }
 };
 
 using Call = std::variant<backend::MapCall, backend::ReduceCall, backend::ScanCall, backend::TopkCall,
@@ -75,7 +88,7 @@ using Call = std::variant<backend::MapCall, backend::ReduceCall, backend::ScanCa
                           backend::RandomCall, backend::DropoutCall, backend::MatmulCall, backend::SoftmaxCall,
                           backend::ClassLossCall, backend::StepCall, backend::ConfusionCall, backend::ConvolutionCall,
                           backend::PoolCall, backend::BatchNormCall, backend::RowNormCall, backend::AttentionCall,
-                          backend::RecurrenceCall, core::HostCall, Scalars, SharedRegion>;
+                          backend::RecurrenceCall, core::HostCall, Scalars, Chain, SharedRegion>;
 
 /// A pointer field of a call.
 struct Operand {
@@ -155,6 +168,9 @@ struct Program {
   uint32_t add(Buffer buffer);
   /// Extends `marked`, a flag per buffer, to all that the marked ones influence.
   void spread(List<char>& marked);
+  /// How many operands name each buffer.
+  List<int64_t> use_counts();
+  void erase_instructions(const List<char>& marked);
   std::string text();
 };
 

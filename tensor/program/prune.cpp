@@ -7,28 +7,24 @@
 namespace reel::detail::program {
 namespace {
 
-void erase_marked(List<Instruction>& instructions, const List<char>& marked) {
-  std::size_t kept = 0;
-  for (std::size_t i = 0; i < instructions.size(); ++i) {
-    if (!marked[i] && kept++ != i) instructions[kept - 1] = std::move(instructions[i]);
-  }
-  instructions.erase(instructions.begin() + static_cast<std::ptrdiff_t>(kept), instructions.end());
-}
-
 /// The buffers that do not hold one value for good.
 List<char> varying_buffers(Program& program) {
-  List<char> varies(program.buffers.size()), has_been_read(program.buffers.size());
-  for (std::size_t i = 0; i < varies.size(); ++i) varies[i] = static_cast<char>(!program.buffers[i].is_own());
-  for (Instruction& instruction : program.instructions) {
-    const List<Operand> operands = instruction.operands();
-    for (const Operand& operand : operands) {
-      if (operand.writes && has_been_read[operand.buffer()]) varies[operand.buffer()] = 1;
-    }
-    for (const Operand& operand : operands) {
-      if (!operand.writes) has_been_read[operand.buffer()] = 1;
+  List<char> varies;
+  for (const Buffer& buffer : program.buffers) varies.push_back(static_cast<char>(!buffer.is_own()));
+  for (bool goes_again = true; std::exchange(goes_again, false);) {
+    program.spread(varies);
+    // A call that stays would see only the last value of a buffer that is written again after it.
+    List<char> is_needed(varies.size());
+    for (Instruction& instruction : program.instructions) {
+      const List<Operand> operands = instruction.operands();
+      const bool stays = std::ranges::any_of(operands, [&](const Operand& each) { return varies[each.buffer()] != 0; });
+      for (const Operand& operand : operands) {
+        const uint32_t buffer = operand.buffer();
+        if (operand.writes && is_needed[buffer] && !varies[buffer]) varies[buffer] = 1, goes_again = true;
+        if (stays) is_needed[buffer] = 1;
+      }
     }
   }
-  program.spread(varies);
   return varies;
 }
 
@@ -63,16 +59,13 @@ void prune(Program& program) {
       is_dead[i] = 1;
     }
   }
-  erase_marked(program.instructions, is_dead);
+  program.erase_instructions(is_dead);
 }
 
 void fold(Program& program) {
   const List<char> varies = varying_buffers(program);
   List<char> is_folded(program.instructions.size());
-  List<int64_t> uses(program.buffers.size());
-  for (Instruction& instruction : program.instructions) {
-    for (const Operand& operand : instruction.operands()) ++uses[operand.buffer()];
-  }
+  List<int64_t> uses = program.use_counts();
   for (std::size_t i = 0; i < program.instructions.size(); ++i) {
     Instruction& instruction = program.instructions[i];
     const List<Operand> operands = instruction.operands();
@@ -96,7 +89,7 @@ void fold(Program& program) {
       if (is_gone && --uses[used[k]] == 0 && buffer.role == Role::constant) buffer.storage = {};
     }
   }
-  erase_marked(program.instructions, is_folded);
+  program.erase_instructions(is_folded);
 }
 
 }  // namespace reel::detail::program

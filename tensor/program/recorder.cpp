@@ -47,6 +47,7 @@ REEL_RECORDS(backend::AttentionCall);
 REEL_RECORDS(backend::RecurrenceCall);
 REEL_RECORDS(core::HostCall);
 REEL_RECORDS(Scalars);
+REEL_RECORDS(Chain);
 REEL_RECORDS(SharedRegion);
 #undef REEL_RECORDS
 

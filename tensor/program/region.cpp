@@ -50,7 +50,23 @@ std::optional<Rows> divide(ReduceCall& call, const List<Operand>& operands) {
       &call.lines.outer, {{operands[0], out * length, out * length}, {operands[1], out, out}}, outer * length * inner};
 }
 
+std::optional<Rows> divide(Chain& call, const List<Operand>& operands) {
+  const int64_t size = size_of(call.dtype);
+  // Two links take about as long as an addition in memory.
+  Rows rows{call.rows > 1 ? &call.rows : &call.columns, {}, call.rows * call.columns * std::ssize(call.links) / 2};
+  for (const Link& link : call.links) {
+    if (!link.data) continue;
+    const LinkForm form = Chain::form_of(link);
+    const int64_t along = form == LinkForm::with_number || form == LinkForm::after_number ? 0 : call.columns;
+    const int64_t span = call.rows > 1 ? call.rows * link.row_stride : along;
+    const int64_t extent = (call.rows - 1) * link.row_stride + std::max<int64_t>(along, 1);
+    rows.sweeps.push_back({operands[rows.sweeps.size()], span * size, extent * size});
+  }
+  return rows;
+}
+
 std::optional<Rows> divide(Instruction& instruction) {
+  if (auto* call = instruction.as<Chain>()) return divide(*call, instruction.operands());
   if (auto* call = instruction.as<MapCall>()) return divide(*call, instruction.operands());
   if (auto* call = instruction.as<MatmulCall>()) return divide(*call, instruction.operands());
   if (auto* call = instruction.as<ReduceCall>()) return divide(*call, instruction.operands());

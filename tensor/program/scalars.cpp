@@ -33,12 +33,8 @@ class Scalarizer {
   explicit Scalarizer(Program& program)
       : program_(program),
         constants_(program.add({Role::constant, &core::cpu_backend(), 0})),
-        uses_(program.buffers.size()),
-        written_at_(program.buffers.size(), -1) {
-    for (Instruction& instruction : program.instructions) {
-      for (const Operand& operand : instruction.operands()) ++uses_[operand.buffer()];
-    }
-  }
+        uses_(program.use_counts()),
+        written_at_(program.buffers.size(), -1) {}
 
   void rewrite() {
     for (Instruction& instruction : program_.instructions) {

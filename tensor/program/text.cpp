@@ -16,12 +16,15 @@ class Printer {
  public:
   explicit Printer(const Program& program) : program_(program) {}
 
-  void print(Instruction& instruction, const char* indent = "") {
+  void print(Instruction& instruction, const std::string& indent = "") {
     if (const auto* scalars = instruction.as<Scalars>()) {
       text += core::text("scalars: {} {} operations\n", scalars->ops.size(), scalars->dtype);
     } else if (const auto* region = instruction.as<SharedRegion>()) {
       text += core::text("fused: {} rows, in blocks of {}\n", (*region)->rows, (*region)->block);
       for (Instruction& step : (*region)->steps) print(step, "  ");
+    } else if (const auto* chain = instruction.as<Chain>()) {
+      text += indent + "in registers:\n";
+      for (Instruction& step : *chain->calls) print(step, indent + "  ");
     } else {
       print_call(instruction, indent);
     }
@@ -39,7 +42,7 @@ class Printer {
     return core::text("{}{}{}", "tcwxr"[role], number, offset > 0 ? core::text("+{}", offset) : "");
   }
 
-  void print_call(Instruction& instruction, const char* indent) {
+  void print_call(Instruction& instruction, const std::string& indent) {
     std::string inputs, outputs, name = instruction.name(), sizes;
     const auto add = [](std::string& list, const std::string& entry) { list += (list.empty() ? "" : ", ") + entry; };
     const auto* map = instruction.as<MapCall>();

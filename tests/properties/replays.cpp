@@ -105,8 +105,8 @@ TEST_CASE("vmap of every op of the table equals a loop") {
 
 TEST_CASE("random programs replay bit for bit, with any pass off") {
   using program::Passes;
-  constexpr bool Passes::* kSwitches[] = {&Passes::prune, &Passes::fold,    &Passes::pack,
-                                          &Passes::fuse,  &Passes::scalars, &Passes::place};
+  constexpr bool Passes::* kSwitches[] = {&Passes::prune, &Passes::fold, &Passes::pack,    &Passes::simplify,
+                                          &Passes::chain, &Passes::fuse, &Passes::scalars, &Passes::place};
   int compared = 0, replayed = 0;
   for (int seed = 0; seed < (emulated() ? 12 : 240); ++seed) {
     INFO("seed ", seed);
@@ -116,7 +116,7 @@ TEST_CASE("random programs replay bit for bit, with any pass off") {
     if (!random.outcome(dtype, device()).defined()) continue;
     const Threads threads(1 + seed % 3);
     program::enabled_passes() = {};
-    if (seed % 13 < 6) program::enabled_passes().*kSwitches[seed % 13] = false;
+    if (seed % 13 < 8) program::enabled_passes().*kSwitches[seed % 13] = false;
     const auto moved_inputs = [&] {
       Tensors inputs = random.inputs(dtype, device());
       for (Tensor& x : inputs) x = (x.detach() * (1 + rand_like(x) / 8)).set_requires_grad();

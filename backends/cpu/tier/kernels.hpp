@@ -12,6 +12,7 @@ namespace reel::detail::cpu::REEL_TIER {
 using namespace backend;
 
 Status map(const MapCall& call);
+Status chain(const ChainCall& call);
 Status reduce(const ReduceCall& call);
 Status scan(const ScanCall& call);
 Status gather(const IndexCall& call);

@@ -7,6 +7,7 @@ extern constinit const Backend table{
     .cuda_index = -1,
     .failure = failure,
     .map = map,
+    .chain = chain,
     .reduce = reduce,
     .scan = scan,
     .topk = topk,

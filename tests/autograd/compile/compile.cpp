@@ -350,7 +350,7 @@ TEST_CASE("compile: derivatives, vmap, recompute and other compiled functions in
   const auto f = [](const Tensor& w, const Tensor& xs) -> Tensors {
     static const auto inner = compile([](const Tensor& a) { return sin(a); });
     const auto loss = [&](const Tensor& x) { return sum(tanh(matmul(w, x)) * make({1., 2., 3.})); };
-    const Tensor again = recompute([](const Tensor& a) { return nn::dropout(exp(a), 0.5); }, w);
+    const Tensor again = recompute([](const Tensor& a) { return nn::dropout(exp(a), 0.5, true); }, w);
     return {vmap([&](const Tensor& x) { return grad(loss(x), w); }, xs), hessian(loss, xs[0]),
             jacobian([&](const Tensor& x) { return matmul(w, x); }, xs[1]), inner(xs), grad(sum(again), w)};
   };

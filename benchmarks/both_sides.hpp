@@ -17,7 +17,6 @@
 
 namespace bench {
 
-using Tensors = std::vector<Tensor>;
 using Op = Tensor (*)(const Tensors& x, int64_t axis);
 using Sizes = std::vector<int64_t>;
 
@@ -25,6 +24,7 @@ inline Tensor as_f64(const Tensor& x) { return SIDES(x.to(reel::DType::f64), x.t
 inline Tensor variable(const Tensor& x) {
   return SIDES(x.detach().set_requires_grad(true), x.detach().requires_grad_());
 }
+inline void clear_gradient(const Tensor& x) { SIDES(x.zero_grad(), x.mutable_grad().reset()); }
 inline Sizes sizes_of(const Tensor& x) { return SIDES(Sizes(x.shape().begin(), x.shape().end()), x.sizes().vec()); }
 
 /// One forward pass, and a backward pass if the result has a gradient. `random` results are not compared.
@@ -33,7 +33,7 @@ inline Step forward_and_backward(Op op, const Tensors& x, int64_t axis = 0, bool
   Tensor upstream = floats(sizes_of(first), 99);
   if (first.requires_grad()) upstream = upstream.to(first.SIDES(dtype, scalar_type)());
   return [=](bool check) {
-    for (const Tensor& input : x) SIDES(input.zero_grad(), input.mutable_grad().reset());
+    for (const Tensor& input : x) clear_gradient(input);
     const Tensor result = op(x, axis);
     if (result.requires_grad()) result.backward(upstream);
     if (!check || random) return 0.0;

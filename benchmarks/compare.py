@@ -2,7 +2,6 @@
 """Times reel and LibTorch in turn, in separate processes, and prints the ratios."""
 
 import argparse
-import math
 import random
 import sys
 from pathlib import Path
@@ -76,8 +75,8 @@ def main() -> None:
         floor = FLOPS.get(name, 0) / flops or (bytes_moved(name) / bandwidth if bytes_moved(name) > 4e6 else 0)
         share = f"{floor / result.time:.0%}" if floor else ""
         lines[name] += f" {peer.time:>12.2f} {ratios[name]:>6.2f}x {result.target:>6g}x {share:>9}"
-        if not math.isclose(result.check, peer.check, rel_tol=2e-3, abs_tol=1e-6):
-            lines[name] += f"  DIFFERENT RESULTS: {result.check:g} and {peer.check:g}"
+        if note := result.disagreement(peer):
+            lines[name] += note
             agree = False
         elif ratios[name] < result.target:
             lines[name] += "  missed"

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <random>
+#include <stdexcept>
 
 namespace bench {
 namespace {
@@ -15,11 +16,6 @@ struct Prepared {
   Step step;
   double check = 0;
 } prepared;
-
-int setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? std::stoi(value) : 0;
-}
 
 /// From Linux, since getrusage also counts the parent's memory before the exec.
 double peak_megabytes() {
@@ -39,9 +35,15 @@ bool add(const std::string& name, double target, std::function<Step()> prepare) 
       prepared = {};
       prepared = {name, prepare()};
       for (int i = 0; i < 3; ++i) prepared.check = prepared.step(true);
-      for (int i = setting("BENCH_WARMUP"); i > 0; --i) prepared.step(false);
+      prepared.step = for_timing(std::move(prepared.step));
+      for (int i = 0; i <= setting("BENCH_WARMUP"); ++i) prepared.step(false);
+      wait_for_device();
     }
-    while (state.KeepRunning()) prepared.step(false);
+    // A GPU only queues the steps, so the clock stops when it has finished the last.
+    while (state.KeepRunningBatch(state.max_iterations)) {
+      for (auto i = state.max_iterations; i > 0; --i) prepared.step(false);
+      wait_for_device();
+    }
     state.counters["check"] = prepared.check;
     state.counters["target"] = target;
     state.counters["start_megabytes"] = start_megabytes;
@@ -49,6 +51,27 @@ bool add(const std::string& name, double target, std::function<Step()> prepare) 
   };
   benchmark::RegisterBenchmark(name.c_str(), run)->UseRealTime()->Unit(benchmark::kMicrosecond);
   return true;
+}
+
+int setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? std::stoi(value) : 0;
+}
+
+bool on_gpu() {
+  static const bool is_cuda = [] {
+    const char* given = std::getenv("BENCH_DEVICE");
+    const std::string name = given ? given : "cpu";
+    if (name != "cpu" && name != "cuda") throw std::invalid_argument("BENCH_DEVICE must be cpu or cuda, got " + name);
+    return name == "cuda";
+  }();
+  return is_cuda;
+}
+
+std::string joined(const std::vector<int64_t>& sizes) {
+  std::string text;
+  for (const int64_t size : sizes) text += (text.empty() ? "/" : "x") + std::to_string(size);
+  return text;
 }
 
 std::vector<float> values(int64_t count, uint64_t seed, double scale) {
@@ -70,7 +93,7 @@ std::vector<int64_t> integers(int64_t count, uint64_t seed, int64_t limit) {
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
-  bench::use_threads(bench::setting("BENCH_THREADS"));
+  bench::set_up();
   benchmark::RunSpecifiedBenchmarks();
   bench::prepared = {};
 }

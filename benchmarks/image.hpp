@@ -24,17 +24,30 @@ struct ImageOp {
   int64_t bias_size() const { return out > 0 ? out : channels; }
 };
 
-/// Two padded 3x3 convolutions, each with ReLU and 2x2 max pooling, and a linear layer, trained by Adam.
+/// Two padded convolutions, each with ReLU and 2x2 max pooling, and a linear layer, trained by Adam.
 struct Cnn {
   const char* name;
-  int64_t batch, channels, side, first, second, classes;
+  double target;
+  int64_t batch, channels, side, first, second, classes, kernel = 3;
 };
+Step train_cnn(const Cnn& cnn);
 
-inline bool add_image_workloads(Step (*train)(const Cnn&), Step (*prepare)(const ImageOp&)) {
-  for (const Cnn& cnn : {Cnn{"cnn", 64, 1, 28, 16, 32, 10}, Cnn{"near/cnn-odd", 61, 3, 27, 15, 29, 3},
-                         Cnn{"tenfold/cnn", 640, 1, 28, 16, 32, 10}, Cnn{"near/cnn-batch-1", 1, 1, 28, 16, 32, 10}}) {
-    add(cnn.name, 2, [=] { return train(cnn); });
+/// ResNet-8 (He et al., 2016), trained by Adam: a convolution, three residual blocks of two, global pooling and a
+/// linear layer. Batch norm follows each convolution. A block that widens the images halves their sides.
+struct ResNet {
+  static constexpr int64_t kBatch = 32, kChannels = 3, kSide = 32, kClasses = 10, kWidths[] = {16, 32, 64};
+};
+Step train_resnet();
+
+Step prepare_image_op(const ImageOp& op);
+
+inline bool add_image_workloads() {
+  for (const Cnn& cnn : {Cnn{"cnn", 2, 64, 1, 28, 16, 32, 10}, Cnn{"cnn-5x5", 1, 64, 3, 32, 16, 32, 10, 5},
+                         Cnn{"near/cnn-odd", 2, 61, 3, 27, 15, 29, 3}, Cnn{"tenfold/cnn", 2, 640, 1, 28, 16, 32, 10},
+                         Cnn{"near/cnn-batch-1", 2, 1, 1, 28, 16, 32, 10}}) {
+    add(cnn.name, cnn.target, [=] { return train_cnn(cnn); });
   }
+  add("resnet", 1, train_resnet);
   using enum Layer;
   for (const ImageOp& op : std::initializer_list<ImageOp>{
            {"conv/3x3", conv, 8, 64, 28, 3, 1, 1, 64},
@@ -47,6 +60,7 @@ inline bool add_image_workloads(Step (*train)(const Cnn&), Step (*prepare)(const
            {"conv/3x3-strided", conv, 8, 64, 28, 3, 2, 1, 128},
            {"conv/3x3-dilated", conv, 4, 64, 32, 3, 1, 4, 64, 1, 4},
            {"conv/3x3-to-3", conv, 8, 64, 32, 3, 1, 1, 3},
+           {"conv/5x5-from-3", conv, 32, 3, 32, 5, 1, 2, 16},
            {"conv/7x7-from-3", conv, 4, 3, 112, 7, 2, 3, 64},
            {"conv/patches", conv, 4, 3, 64, 16, 16, 0, 192},
            {"conv/1x1", conv, 8, 64, 28, 1, 1, 0, 256},
@@ -70,7 +84,13 @@ inline bool add_image_workloads(Step (*train)(const Cnn&), Step (*prepare)(const
            {"batch_norm/wide", batch_norm, 32, 512, 7},
            {"batch_norm/row-major", batch_norm, 16, 64, 28, 0, 1, 0, 0, 1, 1, false, false},
        }) {
-    add(std::string("layer/") + op.name, 1, [=] { return prepare(op); });
+    add(std::string("layer/") + op.name, 1, [=] { return prepare_image_op(op); });
+  }
+  for (const ImageOp& op : {ImageOp{"batch_norm", batch_norm, 128, 128, 56},
+                            {"max_pool", max_pool, 128, 128, 56, 3, 2, 1},
+                            {"depthwise", conv, 128, 128, 56, 3, 1, 1, 128, 128},
+                            {"conv", conv, 64, 128, 56, 3, 1, 1, 128}}) {
+    add("gpu/" + (op.name + joined(op.input_shape())), 1, [=] { return prepare_image_op(op); });
   }
   return true;
 }

@@ -1,4 +1,5 @@
 #include <memory>
+#include <utility>
 
 #include "image.hpp"
 #include "side_reel.hpp"
@@ -8,15 +9,24 @@ namespace {
 
 using namespace reel;
 
-Step train_cnn(const Cnn& cnn) {
-  const auto net = std::make_shared<nn::Sequential>(
-      nn::Conv2d(cnn.channels, cnn.first, 3, {.padding = 1}), nn::ReLU(), nn::MaxPool2d(2),
-      nn::Conv2d(cnn.first, cnn.second, 3, {.padding = 1}), nn::ReLU(), nn::MaxPool2d(2), nn::Flatten(),
-      nn::Linear(cnn.second * (cnn.side / 4) * (cnn.side / 4), cnn.classes));
-  initialise(net->parameters());
-  const auto optimizer = std::make_shared<optim::Adam>(net->parameters());
-  return training_step(net, optimizer, {cnn.batch, cnn.channels, cnn.side, cnn.side}, cnn.classes);
+nn::Sequential normalised_convolution(int64_t in, int64_t out, int64_t kernel, int64_t stride = 1) {
+  return {nn::Conv2d(in, out, kernel, {.stride = stride, .padding = kernel / 2, .bias = false}), nn::BatchNorm2d(out)};
 }
+
+class Residual : public nn::Layer<Residual> {
+ public:
+  Residual(int64_t in, int64_t out)
+      : first_(add("first", normalised_convolution(in, out, 3, out / in))),
+        second_(add("second", normalised_convolution(out, out, 3))),
+        shortcut_(in == out ? nullptr : &add("shortcut", normalised_convolution(in, out, 1, out / in))) {}
+
+  Tensor forward(const Tensor& x) const {
+    return nn::relu(second_(nn::relu(first_(x))) + (shortcut_ ? shortcut_->forward(x) : x));
+  }
+
+ private:
+  nn::Sequential &first_, &second_, *shortcut_;
+};
 
 Tensor apply_layer(const ImageOp& op, const Tensors& in) {
   const Tensor x = op.channels_last ? in[0].permute({0, 3, 1, 2}) : in[0];
@@ -28,6 +38,26 @@ Tensor apply_layer(const ImageOp& op, const Tensors& in) {
     case Layer::adaptive_pool: return nn::adaptive_avg_pool2d(x, op.kernel);
     default: return nn::batch_norm(x, {}, {}, in[1], in[2], {.training = true});
   }
+}
+
+const bool added_images = add_image_workloads();
+
+}  // namespace
+
+Step train_cnn(const Cnn& cnn) {
+  const auto net = std::make_shared<nn::Sequential>(
+      nn::Conv2d(cnn.channels, cnn.first, cnn.kernel, {.padding = cnn.kernel / 2}), nn::ReLU(), nn::MaxPool2d(2),
+      nn::Conv2d(cnn.first, cnn.second, cnn.kernel, {.padding = cnn.kernel / 2}), nn::ReLU(), nn::MaxPool2d(2),
+      nn::Flatten(), nn::Linear(cnn.second * (cnn.side / 4) * (cnn.side / 4), cnn.classes));
+  return train_classifier(net, {cnn.batch, cnn.channels, cnn.side, cnn.side}, cnn.classes);
+}
+
+Step train_resnet() {
+  int64_t width = ResNet::kWidths[0];
+  const auto net = std::make_shared<nn::Sequential>(normalised_convolution(ResNet::kChannels, width, 3), nn::ReLU());
+  for (const int64_t next : ResNet::kWidths) net->push_back(Residual(std::exchange(width, next), next));
+  net->push_back(nn::Sequential{nn::AdaptiveAvgPool2d(1), nn::Flatten(), nn::Linear(width, ResNet::kClasses)});
+  return train_classifier(net, {ResNet::kBatch, ResNet::kChannels, ResNet::kSide, ResNet::kSide}, ResNet::kClasses);
 }
 
 Step prepare_image_op(const ImageOp& op) {
@@ -43,7 +73,4 @@ Step prepare_image_op(const ImageOp& op) {
   };
 }
 
-const bool added_images = add_image_workloads(train_cnn, prepare_image_op);
-
-}  // namespace
 }  // namespace bench

@@ -8,29 +8,22 @@ namespace {
 
 Tensor with_channels_last(const Tensor& x) { return x.dim() == 4 ? x.contiguous(at::MemoryFormat::ChannelsLast) : x; }
 
-Step train_cnn(const Cnn& cnn) {
-  Parameters parameters;
-  std::vector<Tensor> p, x, y;
-  for (const Shape& shape : {Shape{cnn.first, cnn.channels, 3, 3}, Shape{cnn.second, cnn.first, 3, 3},
-                             Shape{cnn.classes, cnn.second * (cnn.side / 4) * (cnn.side / 4)}}) {
-    p.push_back(parameters.make(shape));
-    p.push_back(parameters.make({shape[0]}));
-  }
-  for (int i = 0; i < kBatches; ++i) {
-    // With one channel only `to` sets the strides that make the first convolution keep its channels last.
-    x.push_back(floats({cnn.batch, cnn.channels, cnn.side, cnn.side}, i).to(at::MemoryFormat::ChannelsLast));
-    y.push_back(labels({cnn.batch}, i + kBatches, cnn.classes));
-  }
-  return [=, turn = 0](bool check) mutable {
-    turn = (turn + 1) % kBatches;
-    parameters.zero_grad();
-    Tensor h = x[turn];
-    for (const int i : {0, 2}) h = at::max_pool2d(at::conv2d(h, p[i], p[i + 1], 1, 1).relu_(), 2);
-    const Tensor loss = at::cross_entropy_loss(at::linear(h.flatten(1), p[4], p[5]), y[turn]);
-    loss.backward();
-    parameters.adam_step(1e-3);
-    return check ? loss.item<double>() : 0;
+using Stage = std::function<Tensor(const Tensor&)>;
+
+Stage normalised_convolution(Parameters& parameters, int64_t in, int64_t out, int64_t kernel, int64_t stride = 1) {
+  const Tensor weight = parameters.make({out, in, kernel, kernel});
+  const Affine norm(parameters, {out});
+  return [=, mean = at::zeros({out}, device()), variance = at::ones({out}, device())](const Tensor& x) {
+    return at::batch_norm(at::conv2d(x, weight, {}, stride, kernel / 2), norm.weight, norm.bias, mean, variance, true,
+                          0.1, 1e-5, true);
   };
+}
+
+Stage residual(Parameters& parameters, int64_t in, int64_t out) {
+  const Stage first = normalised_convolution(parameters, in, out, 3, out / in);
+  const Stage second = normalised_convolution(parameters, out, out, 3);
+  const Stage shortcut = in == out ? Stage() : normalised_convolution(parameters, in, out, 1, out / in);
+  return [=](const Tensor& x) { return second(first(x).relu_()).add_(shortcut ? shortcut(x) : x).relu_(); };
 }
 
 Tensor apply_layer(const ImageOp& op, const std::vector<Tensor>& in) {
@@ -40,8 +33,41 @@ Tensor apply_layer(const ImageOp& op, const std::vector<Tensor>& in) {
     case Layer::max_pool: return at::max_pool2d(in[0], op.kernel, op.stride, op.padding);
     case Layer::avg_pool: return at::avg_pool2d(in[0], op.kernel, op.stride, op.padding);
     case Layer::adaptive_pool: return at::adaptive_avg_pool2d(in[0], {op.kernel, op.kernel});
-    default: return at::batch_norm(in[0], in[1], in[2], {}, {}, true, 0.1, 1e-5, false);
+    default: return at::batch_norm(in[0], in[1], in[2], {}, {}, true, 0.1, 1e-5, true);
   }
+}
+
+const bool added_images = add_image_workloads();
+
+}  // namespace
+
+Step train_cnn(const Cnn& cnn) {
+  Parameters parameters;
+  const Affine first(parameters, {cnn.first, cnn.channels, cnn.kernel, cnn.kernel});
+  const Affine second(parameters, {cnn.second, cnn.first, cnn.kernel, cnn.kernel});
+  const Affine head(parameters, {cnn.classes, cnn.second * (cnn.side / 4) * (cnn.side / 4)});
+  const auto net = [=](Tensor h) {
+    for (const Affine* layer : {&first, &second})
+      h = at::max_pool2d(at::conv2d(h, layer->weight, layer->bias, 1, cnn.kernel / 2).relu_(), 2);
+    return head(h.flatten(1));
+  };
+  return train_classifier(parameters, net, {cnn.batch, cnn.channels, cnn.side, cnn.side}, cnn.classes);
+}
+
+Step train_resnet() {
+  Parameters parameters;
+  int64_t width = ResNet::kWidths[0];
+  const Stage stem = normalised_convolution(parameters, ResNet::kChannels, width, 3);
+  std::vector<Stage> blocks;
+  for (const int64_t next : ResNet::kWidths) blocks.push_back(residual(parameters, std::exchange(width, next), next));
+  const Affine head(parameters, {ResNet::kClasses, width});
+  const auto net = [=](Tensor h) {
+    h = stem(h).relu_();
+    for (const Stage& block : blocks) h = block(h);
+    return head(at::adaptive_avg_pool2d(h, {1, 1}).flatten(1));
+  };
+  return train_classifier(parameters, net, {ResNet::kBatch, ResNet::kChannels, ResNet::kSide, ResNet::kSide},
+                          ResNet::kClasses);
 }
 
 Step prepare_image_op(const ImageOp& op) {
@@ -58,7 +84,4 @@ Step prepare_image_op(const ImageOp& op) {
   };
 }
 
-const bool added_images = add_image_workloads(train_cnn, prepare_image_op);
-
-}  // namespace
 }  // namespace bench

@@ -27,4 +27,10 @@ inline bool add_mlps(Step (*prepare)(const Mlp&)) {
   return true;
 }
 
+/// One update of examples/cart_pole: PPO's clipped loss for an actor and a critic, a clipped gradient, and Adam.
+struct CartPole {
+  static constexpr int64_t kBatch = 256, kWidth = 32;
+  static constexpr double kClip = 0.2, kMaxNorm = 0.5, kRate = 3e-3;
+};
+
 }  // namespace bench

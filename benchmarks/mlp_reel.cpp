@@ -8,41 +8,41 @@ namespace {
 
 using namespace reel;
 
-Step scalar_chain(int length) {
-  const Tensor a = tensor(0.9, {.requires_grad = true}), b = tensor(0.1, {.requires_grad = true}), start = tensor(0.5);
-  return [=](bool check) {
-    a.zero_grad();
-    b.zero_grad();
-    Tensor h = start;
-    for (int i = 0; i < length; ++i) h = tanh(h * a + b);
-    h.backward();
-    return check ? a.grad().item() : 0;
-  };
-}
-
 Step train_mlp(const Mlp& mlp) {
   const auto net = std::make_shared<nn::Sequential>();
   for (std::size_t i = 1; i < mlp.widths.size(); ++i) {
     if (i > 1) net->push_back(nn::ReLU());
     net->push_back(nn::Linear(mlp.widths[i - 1], mlp.widths[i]));
   }
-  initialise(net->parameters());
-  std::shared_ptr<optim::Optimizer> optimizer;
-  if (mlp.adam) {
-    optimizer = std::make_shared<optim::Adam>(net->parameters());
-  } else {
-    optimizer = std::make_shared<optim::SGD>(net->parameters(), optim::SGDOptions{.lr = 0.01});
-  }
-  return training_step(net, optimizer, {mlp.batch, mlp.widths.front()}, mlp.widths.back());
+  const Shape input{mlp.batch, mlp.widths.front()};
+  return mlp.adam ? train_classifier(net, input, mlp.widths.back())
+                  : train_classifier<optim::SGD>(net, input, mlp.widths.back(), 0.01);
 }
 
-const bool added_mlps = add("scalar-chain", 30, [] { return scalar_chain(100); }) &&
-                        add("tenfold/scalar-chain", 1, [] { return scalar_chain(1000); }) && add_mlps(train_mlp);
+Step train_cart_pole() {
+  const auto network = [](int64_t outputs) {
+    constexpr int64_t kWidth = CartPole::kWidth;
+    return nn::Sequential{nn::Linear(4, kWidth), nn::Tanh(), nn::Linear(kWidth, kWidth), nn::Tanh(),
+                          nn::Linear(kWidth, outputs)};
+  };
+  const auto agent = std::make_shared<nn::Module>();
+  const auto *actor = &agent->add("actor", network(2)), *critic = &agent->add("critic", network(1));
+  const auto batch = [](int i) {
+    const Shape each{CartPole::kBatch};
+    return Tensors{floats({each[0], 4}, i), labels(each, i + 10, 2), floats(each, i + 20, 0.3) - 0.7,
+                   floats(each, i + 30), floats(each, i + 40)};
+  };
+  const auto loss = [=](const Tensors& x) {
+    const Tensor &state = x[0], &action = x[1], &old_log_prob = x[2], &advantage = x[3], &target = x[4];
+    const distributions::Categorical policy(actor->forward(state));
+    const Tensor ratio = exp(policy.log_prob(action) - old_log_prob);
+    const Tensor gain = minimum(ratio * advantage, clamp(ratio, 1 - CartPole::kClip, 1 + CartPole::kClip) * advantage);
+    return (square(critic->forward(state).squeeze(1) - target) - gain - 0.01 * policy.entropy()).mean();
+  };
+  return training<optim::Adam>(agent, CartPole::kRate, batch, loss, CartPole::kMaxNorm);
+}
+
+const bool added_mlps = add_mlps(train_mlp) && add("cart-pole", 1, train_cart_pole);
 
 }  // namespace
-
-void use_threads(int count) {
-  if (count > 0) set_num_threads(count);
-}
-
 }  // namespace bench

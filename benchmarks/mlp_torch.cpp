@@ -1,54 +1,46 @@
-#include <ATen/Parallel.h>
-
 #include "mlp.hpp"
 #include "side_torch.hpp"
 
 namespace bench {
 namespace {
 
-Step scalar_chain() {
-  const Tensor a = at::full({}, 0.9).requires_grad_(), b = at::full({}, 0.1).requires_grad_(),
-               start = at::full({}, 0.5);
-  return [=](bool check) {
-    a.mutable_grad().reset();
-    b.mutable_grad().reset();
-    Tensor h = start;
-    for (int i = 0; i < 100; ++i) h = at::tanh(h * a + b);
-    h.backward();
-    return check ? a.grad().item<double>() : 0;
+std::function<Tensor(Tensor)> perceptron(Parameters& parameters, const Shape& widths, Tensor& (*activate)(Tensor&)) {
+  std::vector<Affine> layers;
+  for (std::size_t i = 1; i < widths.size(); ++i) layers.emplace_back(parameters, Shape{widths[i], widths[i - 1]});
+  return [=](Tensor h) {
+    for (std::size_t i = 0; i < layers.size(); ++i) h = layers[i](i == 0 ? h : activate(h));
+    return h;
   };
 }
 
 Step train_mlp(const Mlp& mlp) {
   Parameters parameters;
-  std::vector<Tensor> weights, biases, x, y;
-  for (std::size_t i = 1; i < mlp.widths.size(); ++i) {
-    weights.push_back(parameters.make({mlp.widths[i], mlp.widths[i - 1]}));
-    biases.push_back(parameters.make({mlp.widths[i]}));
-  }
-  for (int i = 0; i < kBatches; ++i) {
-    x.push_back(floats({mlp.batch, mlp.widths.front()}, i));
-    y.push_back(labels({mlp.batch}, i + kBatches, mlp.widths.back()));
-  }
-  return [=, turn = 0](bool check) mutable {
-    turn = (turn + 1) % kBatches;
-    parameters.zero_grad();
-    Tensor h = at::linear(x[turn], weights[0], biases[0]);
-    for (std::size_t i = 1; i < weights.size(); ++i) h = at::linear(h.relu_(), weights[i], biases[i]);
-    const Tensor loss = at::cross_entropy_loss(h, y[turn]);
-    loss.backward();
-    mlp.adam ? parameters.adam_step(1e-3) : parameters.sgd_step(0.01);
-    return check ? loss.item<double>() : 0;
-  };
+  const auto net = perceptron(parameters, mlp.widths, at::relu_);
+  const Shape input{mlp.batch, mlp.widths.front()};
+  return mlp.adam ? train_classifier(parameters, net, input, mlp.widths.back())
+                  : train_classifier(parameters, net, input, mlp.widths.back(), Rule::sgd, 0.01);
 }
 
-const bool added_mlps = add("scalar-chain", 30, scalar_chain) && add_mlps(train_mlp);
+Step train_cart_pole() {
+  Parameters parameters;
+  const auto actor = perceptron(parameters, {4, CartPole::kWidth, CartPole::kWidth, 2}, at::tanh_);
+  const auto critic = perceptron(parameters, {4, CartPole::kWidth, CartPole::kWidth, 1}, at::tanh_);
+  const auto batch = [](int i) {
+    const Shape each{CartPole::kBatch};
+    return Tensors{floats({each[0], 4}, i), labels(each, i + 10, 2), floats(each, i + 20, 0.3) - 0.7,
+                   floats(each, i + 30), floats(each, i + 40)};
+  };
+  const auto loss = [=](const Tensors& x) {
+    const Tensor &state = x[0], &action = x[1], &old_log_prob = x[2], &advantage = x[3], &target = x[4];
+    const Tensor log_probs = actor(state).log_softmax(1), entropy = -(log_probs.exp() * log_probs).sum(1);
+    const Tensor ratio = exp(log_probs.gather(1, action.unsqueeze(1)).squeeze(1) - old_log_prob);
+    const Tensor gain = minimum(ratio * advantage, clamp(ratio, 1 - CartPole::kClip, 1 + CartPole::kClip) * advantage);
+    return (square(critic(state).squeeze(1) - target) - gain - 0.01 * entropy).mean();
+  };
+  return training(parameters, Rule::adam, CartPole::kRate, batch, loss, CartPole::kMaxNorm);
+}
+
+const bool added_mlps = add_mlps(train_mlp) && add("cart-pole", 1, train_cart_pole);
 
 }  // namespace
-
-void use_threads(int count) {
-  at::globalContext().setFlushDenormal(true);
-  if (count > 0) at::set_num_threads(count);
-}
-
 }  // namespace bench

@@ -12,6 +12,12 @@ struct Rnn {
 };
 Step train_rnn(const Rnn& rnn);
 
+/// An LSTM whose inputs are half as wide as it is, with a mean squared error at each step.
+struct Lstm {
+  int64_t width, steps, batch;
+};
+Step train_lstm(const Lstm& lstm);
+
 struct Gpt {
   int64_t vocabulary, context, width, heads, layers, batch;
 };
@@ -44,22 +50,13 @@ struct Recurrent {
 };
 Step run_recurrent(const Recurrent& recurrent);
 
-/// For a step whose random numbers differ between the sides.
-inline Step unchecked(Step step) {
-  return [step = std::move(step)](bool /*check*/) { return step(false); };
-}
-
-inline std::string joined(const std::vector<int64_t>& sizes) {
-  std::string text;
-  for (const int64_t size : sizes) text += (text.empty() ? "/" : "x") + std::to_string(size);
-  return text;
-}
-
 inline bool add_sequence_workloads() {
   add("rnn", 6, [] { return train_rnn({65, 64, 32, 16}); });
   add("near/rnn-odd", 6, [] { return train_rnn({71, 59, 30, 13}); });
   add("near/rnn-batch-1", 6, [] { return train_rnn({65, 64, 32, 1}); });
   add("tenfold/rnn", 1, [] { return train_rnn({65, 64, 320, 16}); });
+  add("lstm", 1, [] { return train_lstm({64, 50, 16}); });
+  add("lstm-wide", 1, [] { return train_lstm({512, 100, 64}); });
   add("tenfold/gpt", 1, [] { return train_gpt({65, 64, 128, 4, 4, 120}); });
   add("gpt", 1.5, [] { return train_gpt({65, 64, 128, 4, 4, 12}); });
   add("near/gpt-odd", 1.5, [] { return train_gpt({71, 59, 120, 3, 4, 11}); });
@@ -87,6 +84,8 @@ inline bool add_sequence_workloads() {
             (kinds[static_cast<int>(a.hiding)] + joined({a.batch, a.heads, a.queries, a.keys, a.depth})),
         1, [=] { return run_attention(a); });
   }
+
+  add("gpu/attention/4x16x2048x64", 1, [] { return run_attention({4, 16, 2048, 2048, 64, causal}); });
 
   using enum Unrolling;
   for (const bool lstm : {true, false}) {

@@ -9,23 +9,9 @@ namespace {
 
 using namespace reel;
 
-/// Adam steps on `loss(x, y)`, where both are tokens of one shape.
-template <class Optimizer, class Loss>
-Step train_on_tokens(const nn::Module& net, const Shape& shape, int64_t vocabulary, const Loss& loss) {
-  initialise(net.parameters());
-  Tensors x, y;
-  for (int i = 0; i < kBatches; ++i) {
-    x.push_back(labels(shape, i, vocabulary));
-    y.push_back(labels(shape, i + kBatches, vocabulary));
-  }
-  return [=, optimizer = std::make_shared<Optimizer>(net.parameters()), turn = 0](bool check) mutable {
-    turn = (turn + 1) % kBatches;
-    optimizer->zero_grad();
-    const Tensor value = loss(x[turn], y[turn]);
-    value.backward();
-    optimizer->step();
-    return check ? value.item() : 0;
-  };
+/// Batches of inputs and targets, which are tokens of one shape.
+auto tokens_of(const Shape& shape, int64_t vocabulary) {
+  return [=](int i) { return Tensors{labels(shape, i, vocabulary), labels(shape, i + kBatches, vocabulary)}; };
 }
 
 /// Runs `forward` and its backward pass. The check is the size of the first leaf's gradient.
@@ -41,15 +27,15 @@ Step differentiate(const Tensors& leaves, const std::function<Tensor()>& forward
 template <class Layer, class Cell>
 Step run_either(const Recurrent& r) {
   const Tensor x = floats({r.steps, r.batch, r.width}, 1);
-  const auto with_leaves = [&](const nn::Module& module, const std::function<Tensor()>& forward) {
-    Tensors leaves = module.parameters();
-    initialise(leaves);
+  const auto with_leaves = [&](nn::Module& module, const std::function<Tensor()>& forward) {
+    Tensors leaves = initialise(module);
     leaves.push_back(x);
     return differentiate(leaves, forward);
   };
   if (r.unrolling != Unrolling::cells) {
     const auto layer = std::make_shared<Layer>(r.width, r.width, nn::Layout::time_first);
-    const Tensor lengths = r.unrolling == Unrolling::lengths ? from_data(r.lengths(), {r.batch}) : Tensor();
+    const Tensor lengths =
+        r.unrolling == Unrolling::lengths ? from_data(r.lengths(), {r.batch}).to(device()) : Tensor();
     return with_leaves(*layer, [=] { return layer->forward(x, {.lengths = lengths}).output; });
   }
   const auto cell = std::make_shared<Cell>(r.width, r.width);
@@ -74,22 +60,31 @@ Step train_rnn(const Rnn& rnn) {
   const auto* input = &net->add("input", nn::Linear(rnn.width, rnn.width));
   const auto* hidden = &net->add("hidden", nn::Linear(rnn.width, rnn.width));
   const auto* out = &net->add("out", nn::Linear(rnn.width, rnn.vocabulary));
-  return train_on_tokens<optim::Adam>(*net, {rnn.steps, rnn.batch}, rnn.vocabulary,
-                                      [=, owner = net](const Tensor& x, const Tensor& y) {
-                                        Tensor h = zeros({rnn.batch, rnn.width}), loss = zeros({});
-                                        for (int64_t t = 0; t < rnn.steps; ++t) {
-                                          h = tanh(input->forward(table->forward(x[t])) + hidden->forward(h));
-                                          loss = loss + nn::cross_entropy(out->forward(h), y[t]);
-                                        }
-                                        return loss / rnn.steps;
-                                      });
+  return training<optim::Adam>(net, 1e-3, tokens_of({rnn.steps, rnn.batch}, rnn.vocabulary), [=](const Tensors& x) {
+    Tensor h = zeros({rnn.batch, rnn.width}, {.device = device()}), loss = zeros({}, {.device = device()});
+    for (int64_t t = 0; t < rnn.steps; ++t) {
+      h = tanh(input->forward(table->forward(x[0][t])) + hidden->forward(h));
+      loss = loss + nn::cross_entropy(out->forward(h), x[1][t]);
+    }
+    return loss / rnn.steps;
+  });
+}
+
+Step train_lstm(const Lstm& lstm) {
+  const auto net = std::make_shared<nn::LSTM>(lstm.width / 2, lstm.width, nn::Layout::batch_first);
+  const auto batch = [&](int i) {
+    return Tensors{floats({lstm.batch, lstm.steps, lstm.width / 2}, i),
+                   floats({lstm.batch, lstm.steps, lstm.width}, i + kBatches)};
+  };
+  return training<optim::Adam>(net, 1e-3, batch,
+                               [=](const Tensors& x) { return nn::mse_loss(net->forward(x[0]).output, x[1]); });
 }
 
 Step train_gpt(const Gpt& gpt) {
   const auto net =
       std::make_shared<gpt::Model>(gpt::Size{gpt.vocabulary, gpt.context, gpt.width, gpt.heads, gpt.layers});
-  return train_on_tokens<optim::AdamW>(*net, {gpt.batch, gpt.context}, gpt.vocabulary,
-                                       [=](const Tensor& x, const Tensor& y) { return net->loss(x, y); });
+  return training<optim::AdamW>(net, 1e-3, tokens_of({gpt.batch, gpt.context}, gpt.vocabulary),
+                                [=](const Tensors& x) { return net->loss(x[0], x[1]); });
 }
 
 Step run_row_op(RowOp op, int64_t rows, int64_t length) {

@@ -4,35 +4,9 @@
 namespace bench {
 namespace {
 
-using Tensors = std::vector<Tensor>;
-
-/// A weight and a bias, for a linear layer or a norm.
-struct Affine {
-  Tensor weight, bias;
-
-  Affine(Parameters& parameters, const Shape& shape)
-      : weight(parameters.make(shape)), bias(parameters.make({shape[0]})) {}
-  Tensor operator()(const Tensor& x) const {
-    return weight.dim() == 2 ? at::linear(x, weight, bias) : at::layer_norm(x, weight.sizes(), weight, bias);
-  }
-};
-
-template <class Loss>
-Step train_on_tokens(Parameters parameters, double weight_decay, const Shape& shape, int64_t vocabulary,
-                     const Loss& loss) {
-  Tensors x, y;
-  for (int i = 0; i < kBatches; ++i) {
-    x.push_back(labels(shape, i, vocabulary));
-    y.push_back(labels(shape, i + kBatches, vocabulary));
-  }
-  return [=, turn = 0](bool check) mutable {
-    turn = (turn + 1) % kBatches;
-    parameters.zero_grad();
-    const Tensor value = loss(x[turn], y[turn]);
-    value.backward();
-    parameters.adam_step(1e-3, weight_decay);
-    return check ? value.item<double>() : 0;
-  };
+/// Batches of inputs and targets, which are tokens of one shape.
+auto tokens_of(const Shape& shape, int64_t vocabulary) {
+  return [=](int i) { return Tensors{labels(shape, i, vocabulary), labels(shape, i + kBatches, vocabulary)}; };
 }
 
 Step differentiate(const Tensors& leaves, const std::function<Tensor()>& forward) {
@@ -46,7 +20,7 @@ Step differentiate(const Tensors& leaves, const std::function<Tensor()>& forward
 
 Tensor unroll(const Recurrent& r, const Tensor& x, const Tensors& w, const Tensor& lengths) {
   if (r.unrolling == Unrolling::cells) {
-    Tensor h = at::zeros({r.batch, r.width}), c = h;
+    Tensor h = at::zeros({r.batch, r.width}, device()), c = h;
     for (const Tensor& step : x.unbind()) {
       if (r.lstm) {
         std::tie(h, c) = at::lstm_cell(step, {h, c}, w[0], w[1], w[2], w[3]);
@@ -56,7 +30,7 @@ Tensor unroll(const Recurrent& r, const Tensor& x, const Tensors& w, const Tenso
     }
     return h;
   }
-  const Tensor h = at::zeros({1, r.batch, r.width});
+  const Tensor h = at::zeros({1, r.batch, r.width}, device());
   if (r.unrolling == Unrolling::layer) {
     return r.lstm ? std::get<0>(at::lstm(x, {h, h}, w, true, 1, 0, true, false, false))
                   : std::get<0>(at::gru(x, h, w, true, 1, 0, true, false, false));
@@ -76,13 +50,34 @@ Step train_rnn(const Rnn& rnn) {
   const Tensor table = parameters.make({rnn.vocabulary, rnn.width});
   const Affine input(parameters, {rnn.width, rnn.width}), hidden(parameters, {rnn.width, rnn.width}),
       out(parameters, {rnn.vocabulary, rnn.width});
-  return train_on_tokens(parameters, 0, {rnn.steps, rnn.batch}, rnn.vocabulary, [=](const Tensor& x, const Tensor& y) {
-    Tensor h = at::zeros({rnn.batch, rnn.width}), loss = at::zeros({});
-    for (int64_t t = 0; t < rnn.steps; ++t) {
-      h = at::tanh(input(at::embedding(table, x[t])) + hidden(h));
-      loss = loss + at::cross_entropy_loss(out(h), y[t]);
-    }
-    return loss / rnn.steps;
+  return training(parameters, Rule::adam, 1e-3, tokens_of({rnn.steps, rnn.batch}, rnn.vocabulary),
+                  [=](const Tensors& x) {
+                    Tensor h = at::zeros({rnn.batch, rnn.width}, device()), loss = at::zeros({}, device());
+                    for (int64_t t = 0; t < rnn.steps; ++t) {
+                      h = at::tanh(input(at::embedding(table, x[0][t])) + hidden(h));
+                      loss = loss + at::cross_entropy_loss(out(h), x[1][t]);
+                    }
+                    return loss / rnn.steps;
+                  });
+}
+
+Step train_lstm(const Lstm& lstm) {
+  Parameters p;
+  const int64_t gates = 4 * lstm.width;
+  const Tensors weights{p.make({gates, lstm.width / 2}), p.make({gates, lstm.width}), p.make({gates}), p.make({gates})};
+  if (on_gpu()) {
+    // cuDNN wants the weights in one block, and would otherwise copy them there on each call.
+    constexpr int kLstmMode = 2;
+    const at::NoGradGuard guard;
+    at::_cudnn_rnn_flatten_weight(weights, 4, lstm.width / 2, kLstmMode, lstm.width, 0, 1, true, false);
+  }
+  const auto batch = [&](int i) {
+    return Tensors{floats({lstm.batch, lstm.steps, lstm.width / 2}, i),
+                   floats({lstm.batch, lstm.steps, lstm.width}, i + kBatches)};
+  };
+  const Tensor h = at::zeros({1, lstm.batch, lstm.width}, device());
+  return training(p, Rule::adam, 1e-3, batch, [=](const Tensors& x) {
+    return at::mse_loss(std::get<0>(at::lstm(x[0], {h, h}, weights, true, 1, 0, true, false, true)), x[1]);
   });
 }
 
@@ -103,8 +98,8 @@ Step train_gpt(const Gpt& gpt) {
                       {p, {width, 4 * width}}});
   }
   const Affine norm(p, {width}), head(p, {gpt.vocabulary, width});
-  return train_on_tokens(p, 1e-2, {gpt.batch, gpt.context}, gpt.vocabulary, [=](const Tensor& in, const Tensor& y) {
-    Tensor x = at::embedding(tokens, in) + at::embedding(positions, at::arange(gpt.context));
+  return training(p, Rule::adamw, 1e-3, tokens_of({gpt.batch, gpt.context}, gpt.vocabulary), [=](const Tensors& in) {
+    Tensor x = at::embedding(tokens, in[0]) + at::embedding(positions, at::arange(gpt.context, device()));
     for (const Block& block : blocks) {
       Tensors qkv = block.qkv(block.attention_norm(x)).split(width, 2);
       for (Tensor& part : qkv) part = part.view({gpt.batch, gpt.context, gpt.heads, -1}).transpose(1, 2);
@@ -112,7 +107,7 @@ Step train_gpt(const Gpt& gpt) {
       x = x + block.projection(mixed.transpose(1, 2).reshape(x.sizes()));
       x = x + block.down(at::gelu(block.up(block.mlp_norm(x))));
     }
-    return at::cross_entropy_loss(head(norm(x)).flatten(0, 1), y.flatten());
+    return at::cross_entropy_loss(head(norm(x)).flatten(0, 1), in[1].flatten());
   });
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <memory>
 #include <reel/reel.hpp>
 
@@ -10,41 +9,49 @@ namespace bench {
 
 using reel::Shape;
 using reel::Tensor;
+using reel::Tensors;
+
+inline reel::Device device() { return on_gpu() ? reel::Device::cuda() : reel::Device::cpu(); }
 
 inline Tensor floats(const Shape& shape, uint64_t seed, double scale = 1) {
-  return reel::from_data(values(shape.product(0, shape.rank()), seed, scale), shape);
+  return reel::from_data(values(shape.product(0, shape.rank()), seed, scale), shape).to(device());
 }
 
 inline Tensor labels(const Shape& shape, uint64_t seed, int64_t classes) {
-  return reel::from_data(integers(shape.product(0, shape.rank()), seed, classes), shape);
+  return reel::from_data(integers(shape.product(0, shape.rank()), seed, classes), shape).to(device());
 }
 
-/// Gives parameters the same values as on the other side, within 1 / sqrt(the size of one row).
-inline void initialise(const reel::Tensors& parameters) {
-  const reel::NoGrad guard;
-  for (uint64_t seed = 100; const Tensor& parameter : parameters) {
-    const double row = static_cast<double>(parameter.numel()) / static_cast<double>(parameter.size(0));
-    parameter.copy_(floats(parameter.shape(), seed++, parameter.ndim() > 1 ? 1 / std::sqrt(row) : 0.1));
-  }
-}
+/// Moves a model to the device, and returns its parameters. They get the same values as on the other side, within
+/// 1 / sqrt(the size of one row).
+Tensors initialise(reel::nn::Module& net);
 
-/// One step of a classifier, on inputs of shape `batch`.
-inline Step training_step(const std::shared_ptr<reel::nn::Sequential>& net,
-                          const std::shared_ptr<reel::optim::Optimizer>& optimizer, const Shape& batch,
-                          int64_t classes) {
-  reel::Tensors x, y;
-  for (int i = 0; i < kBatches; ++i) {
-    x.push_back(floats(batch, i));
-    y.push_back(labels({batch[0]}, i + kBatches, classes));
-  }
-  return [=, turn = 0](bool check) mutable {
+/// One step of `optimizer` on `loss(x)`, where x rotates over `batch(0)`, `batch(1)` and so on. Gradients are clipped
+/// to `max_norm`, unless that is 0.
+template <class Optimizer, class Net, class Batch, class Loss>
+Step training(const std::shared_ptr<Net>& net, double lr, Batch batch, Loss loss, double max_norm = 0) {
+  const Tensors parameters = initialise(*net);
+  const auto optimizer = std::make_shared<Optimizer>(parameters);
+  optimizer->set_lr(lr);
+  std::vector<Tensors> batches(kBatches);
+  for (int i = 0; i < kBatches; ++i) batches[i] = batch(i);
+  return [=, owner = net, turn = 0](bool check) mutable {
     turn = (turn + 1) % kBatches;
     optimizer->zero_grad();
-    const Tensor loss = reel::nn::cross_entropy(net->forward(x[turn]), y[turn]);
-    loss.backward();
+    const Tensor value = loss(batches[turn]);
+    value.backward();
+    if (max_norm > 0) reel::nn::clip_grad_norm_(parameters, max_norm);
     optimizer->step();
-    return check ? loss.item() : 0;
+    return check ? value.item() : 0;
   };
+}
+
+/// The same for cross-entropy, on inputs of shape `input`.
+template <class Optimizer = reel::optim::Adam>
+Step train_classifier(const std::shared_ptr<reel::nn::Sequential>& net, const Shape& input, int64_t classes,
+                      double lr = 1e-3) {
+  return training<Optimizer>(
+      net, lr, [&](int i) { return Tensors{floats(input, i), labels({input[0]}, i + kBatches, classes)}; },
+      [=](const Tensors& x) { return reel::nn::cross_entropy(net->forward(x[0]), x[1]); });
 }
 
 }  // namespace bench

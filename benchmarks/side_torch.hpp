@@ -6,67 +6,60 @@
 #include <ATen/core/grad_mode.h>
 #include <torch/csrc/autograd/variable.h>
 
-#include <cmath>
-
 #include "harness.hpp"
 
 namespace bench {
 
 using at::Tensor;
 using Shape = std::vector<int64_t>;
+using Tensors = std::vector<Tensor>;
+
+inline at::Device device() { return on_gpu() ? at::Device(at::kCUDA, 0) : at::Device(at::kCPU); }
 
 inline Tensor floats(const Shape& shape, uint64_t seed, double scale = 1) {
-  return at::tensor(at::ArrayRef<float>(values(c10::multiply_integers(shape), seed, scale))).reshape(shape);
+  return at::tensor(at::ArrayRef<float>(values(c10::multiply_integers(shape), seed, scale)))
+      .reshape(shape)
+      .to(device());
 }
 
 inline Tensor labels(const Shape& shape, uint64_t seed, int64_t classes) {
-  return at::tensor(at::ArrayRef<int64_t>(integers(c10::multiply_integers(shape), seed, classes))).reshape(shape);
+  return at::tensor(at::ArrayRef<int64_t>(integers(c10::multiply_integers(shape), seed, classes)))
+      .reshape(shape)
+      .to(device());
 }
+
+enum class Rule : uint8_t { sgd, adam, adamw };
 
 /// A model's parameters, with the values that `initialise` gives reel's if they are made in the same order.
 class Parameters {
  public:
-  Tensor make(const Shape& shape) {
-    const double row = static_cast<double>(c10::multiply_integers(shape)) / static_cast<double>(shape[0]);
-    Tensor value = floats(shape, 100 + all_.size(), shape.size() > 1 ? 1 / std::sqrt(row) : 0.1);
-    if (shape.size() == 4) value = value.contiguous(at::MemoryFormat::ChannelsLast);
-    first_.push_back(at::zeros_like(value));
-    second_.push_back(at::zeros_like(value));
-    return all_.emplace_back(value.detach().requires_grad_());
-  }
-
-  void zero_grad() {
-    for (Tensor& parameter : all_) parameter.mutable_grad().reset();
-  }
-
-  void sgd_step(double lr) {
-    const at::NoGradGuard guard;
-    at::_fused_sgd_(all_, gradients(), {}, 0, 0, lr, 0, false, false, false);
-  }
-
-  /// AdamW if `weight_decay` is not 0.
-  void adam_step(double lr, double weight_decay = 0) {
-    const at::NoGradGuard guard;
-    *count_.data_ptr<float>() += 1;
-    const std::vector<Tensor> counts(all_.size(), count_);
-    if (weight_decay == 0) {
-      at::_fused_adam_(all_, gradients(), first_, second_, {}, counts, lr, 0.9, 0.999, 0, 1e-8, false, false);
-    } else {
-      at::_fused_adamw_(all_, gradients(), first_, second_, {}, counts, lr, 0.9, 0.999, weight_decay, 1e-8, false,
-                        false);
-    }
-  }
+  Tensor make(const Shape& shape);
+  void zero_grad();
+  /// One step of the fused optimizer. Gradients are clipped to `max_norm` first, unless that is 0.
+  void step(Rule rule, double lr, double max_norm);
 
  private:
-  std::vector<Tensor> gradients() const {
-    std::vector<Tensor> result;
-    result.reserve(all_.size());
-    for (const Tensor& parameter : all_) result.push_back(parameter.grad());
-    return result;
-  }
-
-  std::vector<Tensor> all_, first_, second_;
-  Tensor count_ = at::zeros({});
+  Tensors all_, first_, second_;
+  Tensor count_ = at::zeros({}, device());
 };
+
+/// A weight and a bias, for a linear layer or a layer norm.
+struct Affine {
+  Tensor weight, bias;
+
+  Affine(Parameters& parameters, const Shape& shape)
+      : weight(parameters.make(shape)), bias(parameters.make({shape[0]})) {}
+  Tensor operator()(const Tensor& x) const {
+    return weight.dim() == 2 ? at::linear(x, weight, bias) : at::layer_norm(x, weight.sizes(), weight, bias);
+  }
+};
+
+/// One step on `loss(x)`, where x rotates over `batch(0)`, `batch(1)` and so on.
+Step training(Parameters parameters, Rule rule, double lr, const std::function<Tensors(int)>& batch,
+              const std::function<Tensor(const Tensors&)>& loss, double max_norm = 0);
+
+/// The same for cross-entropy, on inputs of shape `input`.
+Step train_classifier(const Parameters& parameters, const std::function<Tensor(Tensor)>& net, const Shape& input,
+                      int64_t classes, Rule rule = Rule::adam, double lr = 1e-3);
 
 }  // namespace bench

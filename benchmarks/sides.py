@@ -1,10 +1,10 @@
 """Runs the two benchmark programs, each at its best."""
 
 import json
+import math
 import os
 import statistics
 import subprocess
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,10 @@ PEER_AVX2 = {
     "OPENBLAS_CORETYPE": "Haswell",
     "OPENBLAS_L2_SIZE": "512",
 }
+
+
+class SideError(Exception):
+    """A benchmark program has failed."""
 
 
 @dataclass
@@ -31,6 +35,12 @@ class Result:
         """In microseconds."""
         return statistics.median(self.times)
 
+    def disagreement(self, other: "Result") -> str:
+        """A note for the table, which is empty if the two computed the same."""
+        if math.isclose(self.check, other.check, rel_tol=2e-3, abs_tol=1e-6):
+            return ""
+        return f"  DIFFERENT RESULTS: {self.check:g} and {other.check:g}"
+
 
 @dataclass
 class Side:
@@ -40,20 +50,23 @@ class Side:
     variables: dict[str, str] = field(default_factory=dict)
     results: dict[str, Result] = field(default_factory=dict)
 
-    def run(self, pattern: str, seconds: float) -> "Side":
+    def run(self, pattern: str, seconds: float, turns: int = 1, timeout: float | None = None) -> "Side":
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
         flags = [f"--benchmark_filter={pattern}", f"--benchmark_min_time={seconds}", "--benchmark_format=json"]
         done = subprocess.run(
-            [self.program.resolve(), *flags],
+            [self.program.resolve(), *flags, f"--benchmark_repetitions={turns}"],
             env={**inherited, **self.variables},
             cwd=Path(__file__).parent.parent,
             capture_output=True,
             text=True,
             check=False,
+            timeout=timeout,
         )
         if done.returncode != 0:
-            sys.exit(f"{self.program.name} failed: {done.stderr}")
+            raise SideError(f"{self.program.name} failed: {done.stderr}")
         for row in json.loads(done.stdout)["benchmarks"] if done.stdout else []:
+            if row["run_type"] == "aggregate":
+                continue
             result = Result(row["check"], row["target"], row["peak_megabytes"], row["start_megabytes"])
             self.results.setdefault(row["name"].removesuffix("/real_time"), result).times.append(row["real_time"])
         return self

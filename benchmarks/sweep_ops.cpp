@@ -1,5 +1,7 @@
 // The sweep's tensor ops, activations and losses.
 
+#include <cmath>
+
 #include "sweep.hpp"
 
 namespace bench {
@@ -111,6 +113,16 @@ void triples(Draw& d) {
   d.variable(shape);
 }
 
+void vectors(Draw& d) {
+  const Sizes shape = d.shape(1);
+  d.any_layout(shape);
+  d.any_layout(shape);
+}
+
+void two_lengths(Draw& d) {
+  for (const int64_t length : d.shape(2)) d.any_layout({length});
+}
+
 void images(Draw& d) {
   const Sizes s = d.shape(3);
   const int64_t channels = (s[0] + 3) / 4 * 4;
@@ -124,6 +136,14 @@ void systems(Draw& d) {
   const int64_t n = d.size(3, 50), batch = std::max<int64_t>(1, static_cast<int64_t>(d.elements) / (4 * n * n));
   d.variable({batch, n, n}, -0.5 / static_cast<double>(n), 0.5 / static_cast<double>(n));
   d.variable({batch, n, 2});
+}
+
+/// The same with more equations than unknowns.
+void tall_systems(Draw& d) {
+  const int64_t n = d.size(3, 50), rows = n * d.size(2, 8);
+  const int64_t batch = std::max<int64_t>(1, static_cast<int64_t>(d.elements) / (4 * rows * n));
+  d.variable({batch, rows, n});
+  d.variable({batch, rows, 2});
 }
 
 /// Symmetric, and far from singular.
@@ -240,6 +260,11 @@ const bool added_layouts = add_to_sweep({
     {"masked_read", broadcast, OP(x[0](x[2]), x[0].index({x[2]}))},
     {"scatter", gathered, SAME_OP(scatter(x[0], axis, x[1], 2))},
     {"cross", triples, SAME_OP(cross(x[0], x[1], 1))},
+    {"dot", vectors, SAME_OP(dot(x[0], x[1]))},
+    {"outer", two_lengths, SAME_OP(outer(x[0], x[1]))},
+    {"diag", [](Draw& d) { d.any_layout({d.size(std::sqrt(d.elements), 1.2 * std::sqrt(d.elements))}); },
+     SAME_OP(diag(x[0]))},
+    {"diag_of_matrix", matrix, SAME_OP(diag(x[0]))},
     {"einsum", batched, SAME_OP(einsum("bij,bjk->bki", x))},
     {"group_norm", images, OP(nn::group_norm(x[0], 4, x[1], x[2]), at::group_norm(x[0], 4, x[1], x[2]))},
     {"upsample_nearest", images,
@@ -254,6 +279,9 @@ const bool added_layouts = add_to_sweep({
     {"cholesky", systems, OP(linalg::cholesky(regular(x[0])), at::linalg_cholesky(regular(x[0])))},
     {"inverse", systems, OP(linalg::inverse(regular(x[0])), at::linalg_inv(regular(x[0])))},
     {"slogdet", systems, OP(linalg::slogdet(regular(x[0])).log_abs, std::get<1>(at::linalg_slogdet(regular(x[0]))))},
+    {"det", systems, OP(linalg::det(regular(x[0])), at::linalg_det(regular(x[0])))},
+    {"lstsq", tall_systems,
+     OP(linalg::lstsq(x[0], x[1]), std::get<0>(at::linalg_lstsq(x[0], x[1], std::nullopt, "gels")))},
     {"qr", systems, OP(linalg::qr(regular(x[0])).r, std::get<1>(at::linalg_qr(regular(x[0]))))},
     {"index_select", selected, SAME_OP(index_select(x[0], axis, x[1]))},
     {"gather", gathered, SAME_OP(gather(x[0], axis, x[1]))},

@@ -24,7 +24,6 @@ CLANG_FLAGS = (
     "-Wno-return-type",  # A renamed main has none. The compiler still checks this.
 )
 PARTS = (
-    "benchmarks/gpu",
     "benchmarks",
     "examples",
     "tests/backends/cuda/emulation",

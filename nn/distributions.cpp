@@ -1,5 +1,7 @@
 #include "distributions.hpp"
 
+#include <numbers>
+
 #include "../autograd/grad.hpp"
 #include "../autograd/ops/apply.hpp"
 #include "../autograd/ops/creation.hpp"
@@ -28,6 +30,11 @@ Tensor as_tensor(TensorOrNumber given, TensorOrNumber other) {
   return full({}, given.number(), {dtype, model ? model->device() : Device::cpu()});
 }
 
+Tensor noise_for(const Normal& normal, const Shape& shape) {
+  const Tensor& mean = normal.mean;
+  return randn(joined(shape, mean.shape()), {core::promote(mean.dtype(), normal.stddev.dtype()), mean.device()});
+}
+
 /// p times a logarithm, where a probability of 0 beats -inf.
 Tensor weighted(const Tensor& p, const Tensor& logarithm) { return p * where(p == 0, 0, logarithm); }
 
@@ -44,9 +51,13 @@ Normal::Normal(TensorOrNumber mean_value, TensorOrNumber stddev_value)
   if (stddev.shape() != shape) stddev = expand(stddev, shape);
 }
 
-Tensor Normal::rsample(const Shape& shape) const {
-  return randn(joined(shape, mean.shape()), {core::promote(mean.dtype(), stddev.dtype()), mean.device()}) * stddev +
-         mean;
+Tensor Normal::rsample(const Shape& shape) const { return noise_for(*this, shape) * stddev + mean; }
+
+Squashed Normal::rsample_tanh(const Shape& shape) const {
+  const Tensor noise = noise_for(*this, shape), x = noise * stddev + mean;
+  // The density is divided by the slope of tanh. As 1 / cosh(x)^2, and not 1 - tanh(x)^2, that does not round to 0.
+  const Tensor log_cosh = logaddexp(x, -x) - std::numbers::ln2;
+  return {tanh(x), 2 * log_cosh - 0.5 * square(noise) - log(stddev) - kLogRootTwoPi};
 }
 
 Tensor Normal::sample(const Shape& shape) const {

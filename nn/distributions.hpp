@@ -7,6 +7,11 @@
 
 namespace reel::distributions {
 
+/// Random values between -1 and 1, and the logarithm of the density of each.
+struct Squashed {
+  Tensor value, log_prob;
+};
+
 class Normal {
  public:
   /// They broadcast. A `stddev` that is not positive gives NaN in `log_prob` and `entropy`.
@@ -16,6 +21,9 @@ class Normal {
   Tensor sample(const Shape& shape = {}) const;
   /// The same as mean + stddev * noise, through which gradients flow.
   Tensor rsample(const Shape& shape = {}) const;
+  /// tanh(rsample()) and its log-density, as a bounded policy needs them. Both come from one call, since a value that
+  /// has been rounded to 1 no longer tells its density.
+  Squashed rsample_tanh(const Shape& shape = {}) const;
   /// The logarithm of the density or the probability of each value.
   Tensor log_prob(const Tensor& value) const;
   /// In nats.

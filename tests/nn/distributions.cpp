@@ -26,6 +26,32 @@ TEST_CASE("Normal draws with its mean and stddev, and only rsample has gradients
   CHECK(close(stddev.grad(), ((one - mean) / stddev).sum(), 0, 1e-5));
 }
 
+TEST_CASE("rsample_tanh squashes a sample, and corrects its density by the slope") {
+  const Tensor mean = leaf({-1., 0.5}, DType::f64), stddev = leaf({0.5, 0.8}, DType::f64);
+  const Normal normal(mean, stddev);
+  manual_seed(0);
+  const auto [value, log_prob] = normal.rsample_tanh({5});
+  manual_seed(0);
+  const Tensor x = normal.rsample({5}), expected = normal.log_prob(x) - log(1 - square(tanh(x)));
+  CHECK(close(value, tanh(x), 1e-12));
+  CHECK(close(log_prob, expected, 1e-10));
+  const Tensors ours = grad((value + log_prob).sum(), {mean, stddev});
+  const Tensors plain = grad((tanh(x) + expected).sum(), {mean, stddev});
+  CHECK(close(ours[0], plain[0], 1e-10));
+  CHECK(close(ours[1], plain[1], 1e-10));
+}
+
+TEST_CASE("rsample_tanh keeps its density where tanh rounds to 1, and the noise is lost in the mean") {
+  const Tensor mean = leaf({-100., 100.});
+  manual_seed(0);
+  const auto [value, log_prob] = Normal(mean, 1e-9).rsample_tanh();
+  manual_seed(0);
+  const Tensor standard = Normal(0, make(1.)).log_prob(randn({2}, here()));
+  CHECK(equal(value, {-1., 1.}));
+  CHECK(close(log_prob, standard - std::log(1e-9) + 200 - std::log(4.), 1e-6));
+  CHECK(close(grad(log_prob.sum(), mean), {-2., 2.}));
+}
+
 TEST_CASE("Normal takes plain numbers") {
   const Normal normal(make({0., 1.}, DType::f64), 0.1);
   CHECK(normal.sample().dtype() == DType::f64);

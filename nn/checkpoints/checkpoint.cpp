@@ -43,24 +43,45 @@ struct Checkpointing {
     state.merge(loose_parameters(optimizer));
     return state;
   }
+  StateDict state_of(const optim::LBFGS& optimizer) const {
+    StateDict state = optimizer.state_dict();
+    state.merge(loose_parameters(optimizer));
+    return state;
+  }
   static StateDict state_of(const optim::Schedule& schedule) { return schedule.state_dict(); }
 
   static void stage(nn::Module& model, const SavedState& state, Changes& changes) { model.stage_load(state, changes); }
   void stage(optim::Optimizer& optimizer, const SavedState& state, Changes& changes) const {
-    SavedState rest = state;
-    for (const auto& [key, parameter] : loose_parameters(optimizer)) {
-      const auto saved = rest.find(key);
-      if (saved == rest.end() || saved->second.shape != parameter.shape()) continue;
-      saved->second.stage(parameter.array(), changes);
-      rest.erase(saved);
-    }
-    optimizer.stage_load(rest, naming(), changes);
+    optimizer.stage_load(stage_loose(loose_parameters(optimizer), state, changes), naming(), changes);
+  }
+  void stage(optim::LBFGS& optimizer, const SavedState& state, Changes& changes) const {
+    optimizer.stage_load(stage_loose(loose_parameters(optimizer), state, changes), changes);
   }
   static void stage(optim::Schedule& schedule, const SavedState& state, Changes& changes) {
     schedule.stage_load(state, changes);
   }
 
  private:
+  /// Returns the rest of the state.
+  static SavedState stage_loose(const StateDict& loose, SavedState state, Changes& changes) {
+    for (const auto& [key, parameter] : loose) {
+      const auto saved = state.find(key);
+      if (saved == state.end() || saved->second.shape != parameter.shape()) continue;
+      saved->second.stage(parameter.array(), changes);
+      state.erase(saved);
+    }
+    return state;
+  }
+
+  StateDict loose_parameters(const optim::LBFGS& optimizer) const {
+    StateDict loose;
+    for (std::size_t i = 0; i < optimizer.parameters_.size(); ++i) {
+      const Tensor& parameter = optimizer.parameters_[i];
+      if (!keys_.contains(&parameter.state())) loose.emplace(text("#{}.value", i), parameter);
+    }
+    return loose;
+  }
+
   StateDict loose_parameters(const optim::Optimizer& optimizer) const {
     StateDict loose;
     const std::vector<std::string> names = optimizer.slot_names(naming());

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "../module.hpp"
+#include "../optim/lbfgs.hpp"
 #include "../optim/optimizers.hpp"
 #include "../optim/schedules.hpp"
 
@@ -25,10 +26,11 @@ struct CheckpointPart {
 
   CheckpointPart(std::string key, Object<nn::Module>& model) : name(std::move(key)), object(&model) {}
   CheckpointPart(std::string key, Object<optim::Optimizer>& optimizer) : name(std::move(key)), object(&optimizer) {}
+  CheckpointPart(std::string key, Object<optim::LBFGS>& optimizer) : name(std::move(key)), object(&optimizer) {}
   CheckpointPart(std::string key, Object<optim::Schedule>& schedule) : name(std::move(key)), object(&schedule) {}
 
   std::string name;
-  std::variant<Object<nn::Module>*, Object<optim::Optimizer>*, Object<optim::Schedule>*> object;
+  std::variant<Object<nn::Module>*, Object<optim::Optimizer>*, Object<optim::LBFGS>*, Object<optim::Schedule>*> object;
 };
 
 /// Saves any number of parts, the random state and `values`, atomically. Gradients are not saved.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <unordered_set>
 
 #include "../../autograd/grad.hpp"
@@ -87,6 +88,45 @@ LBFGS::LBFGS(const Tensors& parameters, const LBFGSOptions& options) : options_(
 
 void LBFGS::zero_grad() {
   for (const Tensor& parameter : parameters_) parameter.zero_grad();
+}
+
+StateDict LBFGS::state_dict() const {
+  StateDict state{{"LBFGS.changes", full({}, std::ssize(history_))}};
+  for (int i = 0; const auto& [s, y, curvature] : history_) {
+    state[core::text("{}.s", i)] = s.clone();
+    state[core::text("{}.y", i)] = y.clone();
+    state[core::text("{}.curvature", i++)] = full({}, curvature, {DType::f64});
+  }
+  return state;
+}
+
+void LBFGS::load_state_dict(const StateDict& state) {
+  core::Changes changes;
+  stage_load(core::as_saved(state), changes);
+  changes.commit();
+}
+
+void LBFGS::stage_load(const core::SavedState& state, core::Changes& changes) {
+  const auto read = [&](const std::string& key, const Shape& shape) {
+    const auto found = state.find(key);
+    if (found == state.end() || found->second.shape != shape)
+      fail("LBFGS: the state has no '{}' of shape {}. It must come from an LBFGS over the same parameters.", key,
+           shape);
+    return Tensor(found->second.read()).to(DType::f64).to(parameters_[0].device()).clone();
+  };
+  int64_t length = 0;
+  for (const Tensor& parameter : parameters_) length += parameter.numel();
+  const double count = read("LBFGS.changes", {}).item();
+  if (1 + 3 * count != static_cast<double>(state.size()))
+    fail("LBFGS: the state has {} entries, which do not make its {} changes", state.size(), count);
+  const auto history = std::make_shared<std::deque<Change>>();
+  for (int i = 0; i < count; ++i) {
+    const double curvature = read(core::text("{}.curvature", i), {}).item();
+    if (!(curvature > 0)) fail("LBFGS: the state has the curvature {}", curvature);
+    history->push_back({read(core::text("{}.s", i), {length}), read(core::text("{}.y", i), {length}), curvature});
+    if (std::ssize(*history) > options_.history_size) history->pop_front();
+  }
+  changes.add([this, history] { history_.swap(*history); });
 }
 
 /// The two-loop recursion: minus the gradient, times the inverse Hessian that the history suggests.

@@ -5,6 +5,11 @@
 #include <optional>
 
 #include "../../autograd/tensor.hpp"
+#include "../checkpoints/saved_state.hpp"
+
+namespace reel::detail::core {
+struct Checkpointing;
+}
 
 namespace reel::optim {
 
@@ -34,13 +39,20 @@ class LBFGS {
   /// it; it may call `backward` itself. If it throws, the parameters stay at the last point that was accepted.
   Tensor step(const std::function<Tensor()>& closure);
 
+  /// A copy of the history of changes.
+  StateDict state_dict() const;
+  /// Takes it from an `LBFGS` over the same parameters in the same order, or changes nothing.
+  void load_state_dict(const StateDict& state);
+
  private:
+  friend detail::core::Checkpointing;
   /// What one iteration changed: the parameters by `s`, and the gradient by `y`.
   struct Change {
     Tensor s, y;
     double curvature;
   };
   Tensor direction(const Tensor& gradient) const;
+  void stage_load(const detail::core::SavedState& state, detail::core::Changes& changes);
 
   Tensors parameters_;
   LBFGSOptions options_;

@@ -1,5 +1,7 @@
 // L-BFGS, ReduceLROnPlateau, and a step that has nothing to do.
 
+#include <utility>
+
 #include "../support/checks.hpp"
 
 namespace test {
@@ -29,6 +31,47 @@ TEST_CASE("LBFGS keeps its history from step to step, in f32 too") {
   optim::LBFGS optimizer({x}, {.max_iter = 1});
   for (int i = 0; i < 20; ++i) optimizer.step([&] { return (scales * square(x - 2)).sum(); });
   CHECK(close(x, {2., 2., 2.}, 1e-4));
+}
+
+/// A fit with one weight in a model, and one outside it.
+struct ValleyFit {
+  nn::Module model;
+  Tensor x = model.parameter("x", make({-1.2}, DType::f64)), y = leaf({1.}, DType::f64);
+  optim::LBFGS optimizer{{x, y}, {.max_iter = 4}};
+
+  void step() {
+    optimizer.step([&] { return (square(1 - x) + 100 * square(y - square(x))).sum(); });
+  }
+};
+
+TEST_CASE("LBFGS resumes from a checkpoint or a state_dict as if it had never stopped") {
+  const Folder folder;
+  ValleyFit whole, from_file, from_state, forgetful;
+  whole.step();
+  save_checkpoint(folder.path() + "/fit", {{"model", whole.model}, {"optimizer", whole.optimizer}});
+  load_checkpoint(folder.path() + "/fit", {{"model", from_file.model}, {"optimizer", from_file.optimizer}});
+  from_state.optimizer.load_state_dict(whole.optimizer.state_dict());
+  for (ValleyFit* fit : {&from_state, &forgetful})
+    nn::vector_to_parameters(nn::parameters_to_vector({whole.x, whole.y}).detach(), {fit->x, fit->y});
+  for (ValleyFit* fit : {&whole, &from_file, &from_state, &forgetful}) fit->step();
+  for (const ValleyFit* fit : {&from_file, &from_state}) {
+    CHECK(equal(fit->x, whole.x));
+    CHECK(equal(fit->y, whole.y));
+  }
+  CHECK((forgetful.x != whole.x).item<bool>());
+}
+
+TEST_CASE("LBFGS refuses a state that does not fit, and keeps its own") {
+  ValleyFit fit;
+  fit.step();
+  StateDict state = fit.optimizer.state_dict();
+  CHECK_ERROR(optim::LBFGS({fit.x}).load_state_dict(state), "no '0.s' of shape (1)");
+  CHECK_ERROR(fit.optimizer.load_state_dict(optim::Adam({fit.x}).state_dict()), "no 'LBFGS.changes'");
+  const Tensor curvature = std::exchange(state.at("1.curvature"), full({}, -1.));
+  CHECK_ERROR(fit.optimizer.load_state_dict(state), "curvature -1");
+  state.erase("1.y");
+  CHECK_ERROR(fit.optimizer.load_state_dict(state), "entries");
+  CHECK(equal(fit.optimizer.state_dict().at("1.curvature"), curvature));
 }
 
 TEST_CASE("LBFGS backs away from where the loss is not a number") {

@@ -77,6 +77,52 @@ Array triangle(const char* op, const Tensor& tensor, int64_t diagonal, bool lowe
 constexpr tape::Op kTril{"tril", [](Backward& pass) { pass.give(0, tril(pass.grad(), pass.attributes<int64_t>())); }};
 constexpr tape::Op kTriu{"triu", [](Backward& pass) { pass.give(0, triu(pass.grad(), pass.attributes<int64_t>())); }};
 
+/// How far `roll` moves the entries of which axis.
+struct Rolling {
+  int64_t shift;
+  int axis;
+};
+
+constexpr tape::Op kRoll{"roll", [](Backward& pass) {
+                           const auto [shift, axis] = pass.attributes<Rolling>();
+                           pass.give(0, roll(pass.grad(), -shift, axis));
+                         }};
+
+constexpr tape::Op kDiag{"diag", [](Backward& pass) { pass.give(0, diag(pass.grad(), pass.attributes<int64_t>())); }};
+
+void subtract_into(const Array& out, const core::MapInput& a, const core::MapInput& b) {
+  const core::MapInput inputs[] = {a, b};
+  core::map_into(out, formula::kernel_of<formula::Sub>, out.dtype(), inputs);
+}
+
+/// An entry is added in the difference before it, and subtracted in the one after it.
+void diff_backward(Backward& pass) {
+  const int axis = pass.attributes<int>();
+  const Array& grad = pass.grad().array();
+  const int64_t count = grad.shape()[axis];
+  if (pass.builds_graph() || count == 0) {
+    const Tensor zero = zeros(grad.shape().with(axis, 1), {grad.dtype(), pass.grad().device()});
+    return pass.give(0, -diff(cat({zero, pass.grad(), zero}, axis), 1, axis));
+  }
+  Array result(pass.input_shape(0), grad.dtype(), grad.backend());
+  subtract_into(result.sliced(axis, 0, 1), core::Number(0), grad.sliced(axis, 0, 1));
+  subtract_into(result.sliced(axis, 1, count - 1), grad.sliced(axis, 0, count - 1), grad.sliced(axis, 1, count - 1));
+  core::copy_into(result.sliced(axis, count, 1), grad.sliced(axis, count - 1, 1));
+  pass.give(0, std::move(result));
+}
+
+constexpr tape::Op kDiff{"diff", diff_backward};
+
+/// For an axis that is not empty.
+Tensor first_difference(const Tensor& x, int axis) {
+  const int64_t count = x.shape()[axis] - 1;
+  const Array later = x.array().sliced(axis, 1, count), earlier = x.array().sliced(axis, 0, count);
+  if (x.dtype() == DType::boolean) return Tensor(later) != Tensor(earlier);
+  Array result(later.shape(), x.dtype(), later.backend());
+  subtract_into(result, later, earlier);
+  return tape::record(kDiff, std::move(result), {&x}, {}, axis);
+}
+
 }  // namespace
 
 Tensor cat(const Tensors& tensors, Axis axis) {
@@ -158,8 +204,11 @@ Tensor triu(const Tensor& x, int64_t diagonal) {
 Tensor roll(const Tensor& x, int64_t shift, Axis axis) {
   const int along = core::resolve_axis("roll", axis, x.shape());
   if (x.numel() < 2) return x.clone();
-  const int64_t size = x.size(along), cut = size - (shift % size + size) % size;
-  return cat({slice(x, along, cut, size), slice(x, along, 0, cut)}, along);
+  const int64_t size = x.size(along), wrapped = (shift % size + size) % size, kept = size - wrapped;
+  Array result = Array::like(x.array(), x.dtype());
+  core::copy_into(result.sliced(along, 0, wrapped), x.array().sliced(along, kept, wrapped));
+  core::copy_into(result.sliced(along, wrapped, kept), x.array().sliced(along, 0, kept));
+  return tape::record(kRoll, std::move(result), {&x}, {}, Rolling{wrapped, along});
 }
 
 namespace {
@@ -193,9 +242,13 @@ Tensor diag(const Tensor& x, int64_t offset) {
   if (x.ndim() == 2) return diagonal(x, offset).clone();
   if (x.ndim() != 1) fail("diag: expected a vector or a matrix, got shape {}", x.shape());
   const int64_t side = x.numel() + core::checked_count("diag", {std::abs(std::max(offset, -INT64_MAX))});
-  Tensor result = zeros({side, side}, {x.dtype(), x.device()});
-  diagonal(result, offset).copy_(x);
-  return result;
+  Array result = zeros({side, side}, {x.dtype(), x.device()}).array();
+  core::copy_into(result.view(x.shape(), {side + 1},
+                              x.numel() == 0 ? 0
+                              : offset < 0   ? -offset * side
+                                             : offset),
+                  x.array());
+  return tape::record(kDiag, std::move(result), {&x}, {}, offset);
 }
 
 Tensor trace(const Tensor& x) {
@@ -209,10 +262,7 @@ Tensor diff(const Tensor& x, int64_t order, Axis axis) {
     fail("diff: needs an axis and an order from 0 up, got shape {} and {}", x.shape(), order);
   const int along = core::resolve_axis("diff", axis, x.shape());
   Tensor result = order == 0 || x.shape()[along] == 0 ? x.clone() : x;
-  for (; order > 0 && result.shape()[along] > 0; --order) {
-    const Tensor later = slice(result, along, 1, INT64_MAX), earlier = slice(result, along, 0, -1);
-    result = x.dtype() == DType::boolean ? later != earlier : later - earlier;
-  }
+  for (; order > 0 && result.shape()[along] > 0; --order) result = first_difference(result, along);
   return result;
 }
 

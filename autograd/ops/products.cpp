@@ -1,5 +1,6 @@
 #include "products.hpp"
 
+#include "../../backends/formulas.hpp"
 #include "../../tensor/matmul.hpp"
 #include "elementwise.hpp"
 #include "op.hpp"
@@ -59,6 +60,40 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
   return reshape(product(flatten(a, 0, -2), b, {}), a.shape().with(a.ndim() - 1, b.shape()[1]));
 }
 
+/// out = a[i] b[j] - a[j] b[i], where `pick(x, i)` gives x[i].
+template <class Pick>
+void cross_term_into(const Array& out, const Array& a, const Array& b, int i, int j, Pick pick) {
+  const Array factors[] = {pick(a, i), pick(b, j), pick(a, j), pick(b, i)};
+  const core::MapInput inputs[] = {factors[0], factors[1], factors[2], factors[3]};
+  core::map_into(out, formula::kernel_of<formula::CrossTerm>, out.dtype(), inputs);
+}
+
+void cross_into(const Array& out, const Array& a, const Array& b, int axis_from_end) {
+  const auto entry = [&](const Array& x, int i) { return x.sliced(x.rank() + axis_from_end, i, 1); };
+  const auto is_packed = [&](const Array& x) { return x.is_contiguous() && x.shape() == out.shape(); };
+  if (axis_from_end != -1 || out.count() == 0 || !is_packed(a) || !is_packed(b) ||
+      core::device_of(out.backend()).is_cuda()) {
+    for (int i = 0; i < 3; ++i) cross_term_into(entry(out, i), a, b, (i + 1) % 3, (i + 2) % 3, entry);
+    return;
+  }
+  // For the CPU, reading every third number is slower than computing a term at each place, and keeping a third of them.
+  const auto shifted = [&](int64_t count) { return [=](const Array& x, int i) { return x.view({count}, {1}, i); }; };
+  const auto all_but_one = shifted(out.count() - 1), all_but_two = shifted(out.count() - 2);
+  const Array neighbours = Array::like(out, out.dtype());
+  cross_term_into(all_but_two(out, 1), a, b, 2, 0, all_but_two);  // Right for the middle entry of each vector.
+  cross_term_into(all_but_one(neighbours, 0), a, b, 0, 1, all_but_one);
+  core::copy_into(entry(out, 0), entry(neighbours, 1));
+  core::copy_into(entry(out, 2), entry(neighbours, 0));
+}
+
+void cross_backward(Backward& pass) {
+  const int axis = pass.attributes<int>();
+  if (pass.wants(0)) pass.give(0, cross(pass.input(1), pass.grad(), axis));
+  if (pass.wants(1)) pass.give(1, cross(pass.grad(), pass.input(0), axis));
+}
+
+constexpr tape::Op kCross{"cross", cross_backward};
+
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
@@ -97,8 +132,13 @@ Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
   if (shape.empty() || std::min(a.ndim(), b.ndim()) < -from_end || a.size(from_end) != 3 || b.size(from_end) != 3) {
     core::fail("cross: axis {} must have size 3, got shapes {} and {}", axis.value, a.shape(), b.shape());
   }
-  const Tensors u = unbind(a, from_end), v = unbind(b, from_end);
-  return stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, from_end);
+  tape::require_one_device("cross", {&a, &b});
+  Array result(shape, core::promote(a.dtype(), b.dtype()), a.array().backend());
+  if (result.dtype() == DType::boolean)
+    core::fail("cross: booleans cannot be negative. Convert them with to(DType::f32).");
+  cross_into(result, a.array(), b.array(), from_end);
+  const uint64_t kept = tape::input_bit(0, b.requires_grad()) | tape::input_bit(1, a.requires_grad());
+  return tape::record(kCross, std::move(result), {&a, &b}, {.inputs = kept}, from_end);
 }
 
 }  // namespace reel

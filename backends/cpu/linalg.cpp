@@ -33,6 +33,9 @@ class Solver {
   }
 
  private:
+  /// Up to this size, a plain substitution is done before Eigen's has set up its blocks.
+  static constexpr int64_t kTiny = 8;
+
   using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
   using RowMajor = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
@@ -58,7 +61,16 @@ class Solver {
   template <int kMode>
   [[gnu::noinline]] void substitute(const Matrix& triangle) {
     if (sides_.cols() == 1) return triangle.template triangularView<kMode>().solveInPlace(sides_.col(0));
-    triangle.template triangularView<kMode>().solveInPlace(sides_);
+    if (n_ > kTiny) return triangle.template triangularView<kMode>().solveInPlace(sides_);
+    constexpr bool kIsUpper = (kMode & Eigen::Upper) != 0;
+    for (int64_t step = 0; step < n_; ++step) {
+      const int64_t i = kIsUpper ? n_ - 1 - step : step, first = kIsUpper ? i + 1 : 0;
+      for (int64_t column = 0; column < sides_.cols(); ++column) {
+        T rest = sides_(i, column);
+        for (int64_t j = first; j < first + step; ++j) rest -= triangle(i, j) * sides_(j, column);
+        sides_(i, column) = (kMode & Eigen::UnitDiag) != 0 ? rest : rest / triangle(i, i);
+      }
+    }
   }
 
   [[gnu::noinline]] bool solve(int64_t entry) {
@@ -89,10 +101,20 @@ class Solver {
     return llt_.info() == Eigen::Success && !llt_.matrixLLT().diagonal().hasNaN();
   }
 
+  /// By counting the pairs that are out of order, since Eigen's way allocates.
+  int permutation_sign() const {
+    const auto& order = lu_.permutationP().indices();
+    int odd = 0;
+    for (int64_t i = 0; i < n_; ++i) {
+      for (int64_t j = 0; j < i; ++j) odd ^= order[j] > order[i] ? 1 : 0;
+    }
+    return 1 - 2 * odd;
+  }
+
   [[gnu::noinline]] bool determinant(int64_t entry) {
     lu_.compute(input(entry, n_));
     // As a fraction and a power of two, since a partial product may overflow.
-    auto fraction = static_cast<double>(has_zero_pivot() ? 0 : lu_.permutationP().determinant());
+    double fraction = has_zero_pivot() ? 0 : permutation_sign();
     int exponent = 0;
     for (int64_t k = 0; k < n_; ++k) {
       int more = 0;

@@ -100,6 +100,15 @@ struct Remainder {
 };
 
 /// From the nearer end, so that both ends are hit.
+/// One entry of a cross product.
+struct CrossTerm {
+  static constexpr Traits traits{"cross", 4, {}, Domain::numbers, 2};
+  REEL_FORMULA value(V a, V b, V c, V d) {
+    const V first = a * b, second = c * d;  // Compared, since a fused difference of the two would not cancel exactly.
+    return select(first == second, abs(0 * first), first - second);
+  }
+};
+
 struct Lerp {
   static constexpr Traits traits{"lerp", 3, {kC, kC, kA | kB}};
   REEL_FORMULA value(V a, V b, V w) { return select(w < 0.5, a + scaled(w, b - a), b - scaled(1 - w, b - a)); }

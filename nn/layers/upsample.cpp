@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "../../autograd/ops/elementwise.hpp"
-#include "../../autograd/ops/indexing.hpp"
 #include "../../autograd/ops/op.hpp"
-#include "../../autograd/ops/shape.hpp"
+#include "../../backends/formulas.hpp"
+#include "../../tensor/indexing.hpp"
 
 namespace reel::nn {
 
@@ -14,43 +13,120 @@ using namespace detail;
 
 namespace {
 
-/// `entry(i)` for each i below `count`, on the device of `model`.
-template <class T, class Entry>
-Tensor tabulated(int64_t count, const Tensor& model, Entry entry) {
-  const core::Array values({count}, dtype_of<T>, core::cpu_backend());
-  for (int64_t i = 0; i < count; ++i) values.data<T>()[i] = entry(i);
-  return Tensor(values).to(model.device());
-}
+using core::Array;
 
-Tensor resized(const Tensor& x, int axis, int64_t size, const InterpolateOptions& options) {
-  const int64_t old = x.shape()[axis];
-  const double ratio =
-      options.scale_factor ? 1 / *options.scale_factor : static_cast<double>(old) / static_cast<double>(size);
-  const auto rows = [&](auto place) {
-    return index_select(x, axis,
-                        tabulated<int64_t>(size, x, [&](int64_t i) { return std::min<int64_t>(place(i), old - 1); }));
-  };
-  if (options.mode == Interpolation::nearest) {
-    // A whole ratio of sizes is taken exactly, since its rounding could give the pixel before.
-    return rows([&](int64_t i) {
-      return options.scale_factor ? static_cast<int64_t>(static_cast<double>(i) / *options.scale_factor)
-                                  : i * old / size;
-    });
+constexpr const char* kOp = "interpolate";
+constexpr int kLerp = formula::kernel_of<formula::Lerp>;
+
+/// Resizes one axis of images that are laid out as (count, height, width, channels).
+class AxisResizer {
+ public:
+  AxisResizer(int axis, int64_t old, int64_t size, const InterpolateOptions& options, const Array& model)
+      : how_{kOp, axis, false} {
+    const auto places = [&](auto place) {
+      return tabulated<int64_t>(size, model, [&](int64_t i) { return std::min<int64_t>(place(i), old - 1); });
+    };
+    if (options.mode == Interpolation::nearest) {
+      // A whole ratio of sizes is taken exactly, since its rounding could give the pixel before.
+      before_ = places([&](int64_t i) {
+        return options.scale_factor ? static_cast<int64_t>(static_cast<double>(i) / *options.scale_factor)
+                                    : i * old / size;
+      });
+      return;
+    }
+    const double ratio =
+        options.scale_factor ? 1 / *options.scale_factor : static_cast<double>(old) / static_cast<double>(size);
+    const auto source = [&](int64_t i) {
+      if (!options.align_corners) return std::max(0.0, (static_cast<double>(i) + 0.5) * ratio - 0.5);
+      return static_cast<double>(i * (old - 1)) / static_cast<double>(std::max<int64_t>(size - 1, 1));
+    };
+    before_ = places([&](int64_t i) { return static_cast<int64_t>(source(i)); });
+    after_ = places([&](int64_t i) { return static_cast<int64_t>(source(i)) + 1; });
+    const Array shares = tabulated<double>(size, model, [&](int64_t i) { return source(i) - std::floor(source(i)); });
+    weights_ = core::reshaped(core::contiguous(shares, model.dtype()), Shape{1, 1, 1, 1}.with(axis, size));
   }
-  const auto source = [&](int64_t i) {
-    if (!options.align_corners) return std::max(0.0, (static_cast<double>(i) + 0.5) * ratio - 0.5);
-    return static_cast<double>(i * (old - 1)) / static_cast<double>(std::max<int64_t>(size - 1, 1));
-  };
-  const Tensor weights = tabulated<double>(size, x, [&](int64_t i) { return source(i) - std::floor(source(i)); });
-  return lerp(rows([&](int64_t i) { return static_cast<int64_t>(source(i)); }),
-              rows([&](int64_t i) { return static_cast<int64_t>(source(i)) + 1; }),
-              reshape(weights.to(x.dtype()), Shape{1, 1, 1, 1}.with(axis, size)));
+
+  void resize(const Array& from, const Array& to) const {
+    core::gather(how_, from, before_, to);
+    if (!after_.defined()) return;
+    const Array after = Array::like(to, to.dtype());
+    core::gather(how_, from, after_, after);
+    const core::MapInput inputs[] = {to, after, weights_};
+    core::map_into(to, kLerp, to.dtype(), inputs);
+  }
+
+  /// The transpose of `resize`: each pixel is shared out among those that it was made from.
+  void spread(const Array& from, const Array& to) const {
+    core::fill(to, 0);
+    if (!after_.defined()) return core::scatter(how_, to, before_, from);
+    const Array share = Array::like(from, from.dtype());
+    const core::MapInput inputs[] = {from, weights_};
+    for (const int end : {0, 1}) {
+      core::map_into(share, kLerp + 1 + end, from.dtype(), inputs);  // The derivative of lerp for this end.
+      core::scatter(how_, to, end == 0 ? before_ : after_, share);
+    }
+  }
+
+ private:
+  /// `entry(i)` for each i below `count`, on the device of `model`.
+  template <class T, class Entry>
+  static Array tabulated(int64_t count, const Array& model, Entry entry) {
+    const Array values({count}, dtype_of<T>, core::cpu_backend());
+    for (int64_t i = 0; i < count; ++i) values.data<T>()[i] = entry(i);
+    return core::moved(values, model.backend());
+  }
+
+  core::Picking how_;
+  Array before_, after_, weights_;  ///< The two pixels that each new one lies between. Nearest has only the first.
+};
+
+/// Resizing is linear, so its backward is its transpose, whose backward is the resizing again.
+struct Resizing {
+  InterpolateOptions options;
+  Size2d old, size;
+  bool transposed = false;
+};
+
+Tensor resized(const Tensor& x, const Resizing& how);
+
+constexpr tape::Op kInterpolate{"interpolate", [](tape::Backward& pass) {
+                                  Resizing how = pass.attributes<Resizing>();
+                                  how.transposed = !how.transposed;
+                                  pass.give(0, resized(pass.grad(), how));
+                                }};
+
+Tensor resized(const Tensor& x, const Resizing& how) {
+  // The images keep their order in memory, which after a convolution has the channels last. With the channels first,
+  // each counts as an image of its own.
+  const int64_t samples = x.shape()[0], channels = x.shape()[1];
+  const bool channels_last = !x.is_contiguous();
+  const Array from = channels_last ? core::contiguous(x.array().permuted({0, 2, 3, 1}))
+                                   : core::reshaped(x.array(), {samples * channels, x.shape()[2], x.shape()[3], 1});
+  const int64_t images = from.shape()[0], depth = from.shape()[3];
+  const auto [height, width] = how.transposed ? how.old : how.size;
+  const Array to({images, height, width, depth}, x.dtype(), from.backend());
+  const AxisResizer down(1, how.old.height, how.size.height, how.options, from);
+  const AxisResizer across(2, how.old.width, how.size.width, how.options, from);
+
+  // On the CPU a few images go at a time, so that what lies between the passes stays in the cache.
+  constexpr int64_t kCachedBytes = 1 << 19;
+  const int64_t image_bytes = std::max(from.shape().product(1, 4), to.shape().product(1, 4)) * size_of(x.dtype());
+  const int64_t most = x.device().is_cuda() ? images : 1 + kCachedBytes / (image_bytes + 1);
+  for (int64_t first = 0; first < images && depth > 0; first += most) {
+    const int64_t count = std::min(most, images - first);
+    const Array source = from.sliced(0, first, count), target = to.sliced(0, first, count);
+    // The width is resized first: its runs of memory are the shorter ones, and the images are still small.
+    const Array between({count, how.old.height, how.size.width, depth}, x.dtype(), from.backend());
+    how.transposed ? down.spread(source, between) : across.resize(source, between);
+    how.transposed ? across.spread(between, target) : down.resize(between, target);
+  }
+  Array result = channels_last ? to.permuted({0, 3, 1, 2}) : core::reshaped(to, {samples, channels, height, width});
+  return tape::record(kInterpolate, std::move(result), {&x}, {}, how);
 }
 
 }  // namespace
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
-  constexpr const char* kOp = "interpolate";
   if (options.mode == Interpolation::bilinear) tape::common_float(kOp, {&x});
   if (x.ndim() != 4 || x.shape().product(2, 4) == 0)
     core::fail("{}: expected images of shape (N, C, H, W), got {}", kOp, x.shape());
@@ -63,11 +139,7 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   if (size.height < 1 || size.width < 1)
     core::fail("{}: the result would have {} by {} pixels", kOp, size.height, size.width);
   core::checked_count(kOp, {x.shape()[0], x.shape()[1], size.height, size.width});
-  // The images keep their order in memory, which after a convolution has the channels last. The width goes first: its
-  // runs of memory are the shorter ones, and the images are still small.
-  if (x.is_contiguous()) return resized(resized(x, 3, size.width, options), 2, size.height, options);
-  const Tensor wide = resized(permute(x, {0, 2, 3, 1}).contiguous(), 2, size.width, options);
-  return permute(resized(wide, 1, size.height, options), {0, 3, 1, 2});
+  return resized(x, {options, {x.shape()[2], x.shape()[3]}, size});
 }
 
 }  // namespace reel::nn

@@ -143,6 +143,51 @@ TEST_CASE("cumprod has the right gradient at zeros") {
               {{0, 1, 2}, {1, 0, 0}, {2, 0, 0}}));
 }
 
+TEST_CASE("long rows sort as a stable sort does, and are searched as a count does, in every dtype") {
+  manual_seed(0);
+  for (const int64_t length : {40, 41, 300}) {
+    const Tensor steps = randint(9, {length}).to(DType::f64) - 4, normal = randn({length}, {DType::f64});
+    const Tensor special = tensor({kNan, -kNan, kInf, -kInf, 0., -0., 1e-40, -1e-40, 1.}, {DType::f64});
+    const Tensor extreme = index_select(special, 0, randint(9, {length}));
+    // The second and the third row have values that differ only in their lowest bits.
+    for (const Tensor& row : {normal, round(normal) + 1e-14 * steps, steps.to(DType::i64), normal.to(DType::f32),
+                              extreme, extreme.to(DType::f32), (steps * 1e8).to(DType::i32),
+                              (steps * 20 + 100).to(DType::u8), steps > 0, zeros({length})}) {
+      const std::vector<double> values = row.to_vector<double>();
+      const auto less = [](double a, double b) { return a < b || (!std::isnan(a) && std::isnan(b)); };
+      const Tensor x = row.to(device());
+      for (const bool reversed : {false, true}) {
+        std::vector<int64_t> order = arange(length).to_vector<int64_t>(), places;
+        std::ranges::stable_sort(
+            order, [&](double a, double b) { return reversed ? less(b, a) : less(a, b); },
+            [&](int64_t i) { return values[i]; });
+        CHECK(equal(argsort(x, 0, reversed), tensor(order)));
+        places.reserve(length);
+        for (const double v : values)
+          places.push_back(
+              std::ranges::count_if(values, [&](double e) { return reversed ? !less(v, e) : less(e, v); }));
+        CHECK(equal(searchsorted(sort(x).values, x, {.right = reversed}), tensor(places)));
+      }
+    }
+  }
+}
+
+TEST_CASE("searchsorted keeps each value to its own row") {
+  const Tensor starts = 10 * arange(7, here()).unsqueeze(1), rows = starts + arange(4, here());
+  CHECK(equal(searchsorted(rows, starts + 2), full({7, 1}, 2)));
+  CHECK(equal(searchsorted(rows, starts + arange(5, here())), arange(5).expand({7, 5})));
+}
+
+TEST_CASE("cross is the same in every layout, and exactly 0 for a vector and itself") {
+  manual_seed(0);
+  const Tensor a = randn({21, 3}, here()), b = randn({21, 3}, here());
+  CHECK(equal(cross(a, b), cross(a.T().contiguous(), b.T().contiguous(), 0).T()));
+  CHECK(equal(cross(a, a), zeros({21, 3})));
+  CHECK(equal(cross(make({1, 2, 3}), make({4, 5, 7})), {-1, 5, -3}));
+  CHECK(equal(cross(make({{1., 0., 0.}, {kNan, kInf, kNan}}), make({{0., 1., 0.}, {1., 1., 1.}}))[0], {0., 0., 1.}));
+  CHECK_ERROR(cross(a > 0, b > 0), "booleans");
+}
+
 TEST_CASE("sorting puts NaN last and keeps equals in order") {
   const Tensor x = make({2.0, kNan, -kInf, 2.0, 1.0});
   CHECK(equal(argsort(x), {2, 4, 0, 3, 1}));

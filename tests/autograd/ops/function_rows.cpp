@@ -118,6 +118,9 @@ const bool added_products = add_rows({
        }));
      },
      kSmall},
+    {"cross, of equal shapes", [](int64_t n) { return Inputs{{{n, 3}}, {{n, 3}}}; },
+     [](Args x) { return cross(x[0], x[1]); },
+     [](Args x) { return roll(x[0], -1, 1) * roll(x[1], 1, 1) - roll(x[0], 1, 1) * roll(x[1], -1, 1); }, kSmall},
     {"einsum", [](int64_t n) { return Inputs{{{2, 3, n}}, {{n, n}}, {{2, n}}}; },
      [](Args x) { return einsum("...ij,jj,kj->...ki", x); },
      [](Args x) { return matmul(x[2] * (x[1] * eye(x[1].size(0))).sum(0), transpose(x[0], 1, 2)); }, kSmall},

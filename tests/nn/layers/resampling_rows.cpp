@@ -109,5 +109,21 @@ TEST_CASE("a vector of zeros has no direction, and a finite gradient") {
   CHECK(isfinite(x.grad()).all().item<bool>());
 }
 
+TEST_CASE("interpolate resizes a large batch as it does each image, in either order of memory") {
+  manual_seed(0);
+  const Tensor x = randn({5, 3, 40, 50}, here(DType::f64, true)), weights = randn({5, 3, 90, 110}, here(DType::f64));
+  for (const auto mode : {nn::Interpolation::nearest, nn::Interpolation::bilinear}) {
+    const nn::InterpolateOptions options{.size = nn::Size2d(90, 110), .mode = mode};
+    const Tensor on_cpu = x.to(Device::cpu());
+    const Tensor expected = matmul(resizer(40, 90, options).T(), matmul(on_cpu, resizer(50, 110, options)));
+    const Tensor expected_gradient = grad((expected.to(device()) * weights).sum(), x);
+    for (const Tensor& input : {x, x.permute({0, 2, 3, 1}).contiguous().permute({0, 3, 1, 2})}) {
+      const Tensor y = nn::interpolate(input, options);
+      CHECK(close(y, expected, 0, 1e-12));
+      CHECK(close(grad((y * weights).sum(), x), expected_gradient, 0, 1e-12));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace test

@@ -1,7 +1,7 @@
 #include "products.hpp"
 
-#include "../../backends/formulas.hpp"
 #include "../../tensor/matmul.hpp"
+#include "apply.hpp"
 #include "elementwise.hpp"
 #include "op.hpp"
 #include "shape.hpp"
@@ -19,6 +19,11 @@ using tape::Backward;
 struct Transposed {
   bool a = false, b = false;
 };
+
+/// The gradient of each factor reads the other one.
+tape::Keep read_by_product(const Tensor& a, const Tensor& b) {
+  return {.inputs = tape::input_bit(0, b.requires_grad()) | tape::input_bit(1, a.requires_grad())};
+}
 
 Tensor product(const Tensor& a, const Tensor& b, Transposed transposed);
 
@@ -40,8 +45,7 @@ Tensor product(const Tensor& a, const Tensor& b, Transposed transposed) {
   shape.push_back(b.shape()[b.ndim() - (transposed.b ? 2 : 1)]);
   Array result(shape, a.dtype(), a.array().backend());
   core::matmul_into(result, a.array(), b.array(), {transposed.a, transposed.b});
-  const uint64_t kept = tape::input_bit(0, b.requires_grad()) | tape::input_bit(1, a.requires_grad());
-  return tape::record(kMatmul, std::move(result), {&a, &b}, {.inputs = kept}, transposed);
+  return tape::record(kMatmul, std::move(result), {&a, &b}, read_by_product(a, b), transposed);
 }
 
 /// Exact, and rare enough to need no kernel.
@@ -59,6 +63,14 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
   // One tall product is faster than a batch, and its gradient for b needs no sum.
   return reshape(product(flatten(a, 0, -2), b, {}), a.shape().with(a.ndim() - 1, b.shape()[1]));
 }
+
+void dot_backward(Backward& pass) {
+  for (const int i : {0, 1}) {
+    if (pass.wants(i)) pass.give(i, scaled(pass.grad(), pass.input(1 - i)));
+  }
+}
+
+constexpr tape::Op kDot{"dot", dot_backward};
 
 /// out = a[i] b[j] - a[j] b[i], where `pick(x, i)` gives x[i].
 template <class Pick>
@@ -117,13 +129,20 @@ Tensor dot(const Tensor& a, const Tensor& b) {
   if (a.ndim() != 1 || a.shape() != b.shape()) {
     core::fail("dot: expected two vectors of one length, got shapes {} and {}. See matmul.", a.shape(), b.shape());
   }
-  return (a * b).sum();
+  if (!is_float(a.dtype()) || !is_float(b.dtype())) return (a * b).sum();
+  const DType dtype = tape::common_float("dot", {&a, &b});
+  const Tensor u = tape::dense_as(a, dtype), v = tape::dense_as(b, dtype);
+  Array result({}, dtype, a.array().backend());
+  const Shape row{1, a.numel()};
+  core::matmul_into(result, core::reshaped(u.array(), row), core::reshaped(v.array(), row), {.transpose_b = true});
+  return tape::record(kDot, std::move(result), {&u, &v}, read_by_product(u, v));
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {
   if (a.ndim() != 1 || b.ndim() != 1)
     core::fail("outer: expected two vectors, got shapes {} and {}", a.shape(), b.shape());
-  return unsqueeze(a, 1) * b;
+  // As a matrix product, its backward needs no temporary of the result's size.
+  return is_float(a.dtype()) && is_float(b.dtype()) ? matmul(unsqueeze(a, 1), unsqueeze(b, 0)) : unsqueeze(a, 1) * b;
 }
 
 Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
@@ -137,8 +156,7 @@ Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
   if (result.dtype() == DType::boolean)
     core::fail("cross: booleans cannot be negative. Convert them with to(DType::f32).");
   cross_into(result, a.array(), b.array(), from_end);
-  const uint64_t kept = tape::input_bit(0, b.requires_grad()) | tape::input_bit(1, a.requires_grad());
-  return tape::record(kCross, std::move(result), {&a, &b}, {.inputs = kept}, from_end);
+  return tape::record(kCross, std::move(result), {&a, &b}, read_by_product(a, b), from_end);
 }
 
 }  // namespace reel

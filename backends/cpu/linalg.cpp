@@ -22,7 +22,7 @@ class Solver {
   /// False if the matrix is singular, or not positive definite.
   [[gnu::noinline]] bool run(int64_t entry) {
     switch (call_.op) {
-      case Linalg::solve: return solve(entry);
+      case Linalg::solve: return n_ <= kSmall && call_.columns <= 4 * kSmall ? solve_small(entry) : solve(entry);
       case Linalg::solve_lower: return solve_triangular<Eigen::Lower>(entry);
       case Linalg::solve_upper: return solve_triangular<Eigen::Upper>(entry);
       case Linalg::cholesky: return cholesky(entry);
@@ -33,8 +33,8 @@ class Solver {
   }
 
  private:
-  /// Up to this size, a plain substitution is done before Eigen's has set up its blocks.
-  static constexpr int64_t kTiny = 8;
+  /// Up to this size, plain Gaussian elimination is quicker than Eigen's, which works in blocks.
+  static constexpr int64_t kSmall = 48;
 
   using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
   using RowMajor = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
@@ -48,8 +48,7 @@ class Solver {
 
   /// Rounding seldom leaves a singular matrix an exact zero. So a pivot also counts as one if it is no larger than the
   /// rounding error of the sum that gave it, which does not depend on how rows and columns are scaled.
-  bool has_zero_pivot() const {
-    const Matrix& factors = lu_.matrixLU();
+  bool has_zero_pivot(const auto& factors) const {
     for (int64_t k = 0; k < n_; ++k) {
       T terms = 0;
       for (int64_t j = 0; j < k; ++j) terms += std::abs(factors(k, j) * factors(j, k));
@@ -58,24 +57,58 @@ class Solver {
     return false;
   }
 
+  static void subtract_multiple(T* row, T factor, const T* other, int64_t count) {
+#pragma omp simd
+    for (int64_t j = 0; j < count; ++j) row[j] -= factor * other[j];
+  }
+
+  /// LU with partial pivoting, into `small_`. The same steps are done to `sides`, which has `columns` columns. Returns
+  /// the sign of the rows' permutation, or 0 for a singular matrix.
+  [[gnu::noinline]] int eliminate(int64_t entry, T* sides, int64_t columns) {
+    small_ = input(entry, n_);
+    const int64_t n = n_;
+    T* const a = small_.data();
+    int sign = 1;
+    for (int64_t k = 0; k < n; ++k) {
+      int64_t best = k;
+      for (int64_t i = k + 1; i < n; ++i) best = std::abs(a[i * n + k]) > std::abs(a[best * n + k]) ? i : best;
+      if (best != k) {
+        std::swap_ranges(a + k * n, a + (k + 1) * n, a + best * n);
+        std::swap_ranges(sides + k * columns, sides + (k + 1) * columns, sides + best * columns);
+        sign = -sign;
+      }
+      const T pivot = a[k * n + k];
+      for (int64_t i = k + 1; i < n; ++i) {
+        const T factor = pivot == 0 ? a[i * n + k] : a[i * n + k] /= pivot;
+        subtract_multiple(a + i * n + k + 1, factor, a + k * n + k + 1, n - k - 1);
+        subtract_multiple(sides + i * columns, factor, sides + k * columns, columns);
+      }
+    }
+    return has_zero_pivot(small_) ? 0 : sign;
+  }
+
+  [[gnu::noinline]] bool solve_small(int64_t entry) {
+    const int64_t columns = call_.columns;
+    T* const x = output(entry, n_, columns).data();
+    if (eliminate(entry, x, columns) == 0) return false;
+    for (int64_t k = n_ - 1; k >= 0; --k) {
+      const T pivot = small_(k, k);
+#pragma omp simd
+      for (int64_t j = 0; j < columns; ++j) x[k * columns + j] /= pivot;
+      for (int64_t i = 0; i < k; ++i) subtract_multiple(x + i * columns, small_(i, k), x + k * columns, columns);
+    }
+    return true;
+  }
+
   template <int kMode>
   [[gnu::noinline]] void substitute(const Matrix& triangle) {
     if (sides_.cols() == 1) return triangle.template triangularView<kMode>().solveInPlace(sides_.col(0));
-    if (n_ > kTiny) return triangle.template triangularView<kMode>().solveInPlace(sides_);
-    constexpr bool kIsUpper = (kMode & Eigen::Upper) != 0;
-    for (int64_t step = 0; step < n_; ++step) {
-      const int64_t i = kIsUpper ? n_ - 1 - step : step, first = kIsUpper ? i + 1 : 0;
-      for (int64_t column = 0; column < sides_.cols(); ++column) {
-        T rest = sides_(i, column);
-        for (int64_t j = first; j < first + step; ++j) rest -= triangle(i, j) * sides_(j, column);
-        sides_(i, column) = (kMode & Eigen::UnitDiag) != 0 ? rest : rest / triangle(i, i);
-      }
-    }
+    triangle.template triangularView<kMode>().solveInPlace(sides_);
   }
 
   [[gnu::noinline]] bool solve(int64_t entry) {
     lu_.compute(input(entry, n_));
-    if (has_zero_pivot()) return false;
+    if (has_zero_pivot(lu_.matrixLU())) return false;
     auto out = output(entry, n_, call_.columns);
     sides_ = lu_.permutationP() * out;
     substitute<Eigen::UnitLower>(lu_.matrixLU());
@@ -101,24 +134,17 @@ class Solver {
     return llt_.info() == Eigen::Success && !llt_.matrixLLT().diagonal().hasNaN();
   }
 
-  /// By counting the pairs that are out of order, since Eigen's way allocates.
-  int permutation_sign() const {
-    const auto& order = lu_.permutationP().indices();
-    int odd = 0;
-    for (int64_t i = 0; i < n_; ++i) {
-      for (int64_t j = 0; j < i; ++j) odd ^= order[j] > order[i] ? 1 : 0;
-    }
-    return 1 - 2 * odd;
-  }
-
   [[gnu::noinline]] bool determinant(int64_t entry) {
-    lu_.compute(input(entry, n_));
+    const bool is_small = n_ <= kSmall;
+    if (!is_small) lu_.compute(input(entry, n_));
     // As a fraction and a power of two, since a partial product may overflow.
-    double fraction = has_zero_pivot() ? 0 : permutation_sign();
+    auto fraction = static_cast<double>(is_small                         ? eliminate(entry, nullptr, 0)
+                                        : has_zero_pivot(lu_.matrixLU()) ? 0
+                                                                         : lu_.permutationP().determinant());
     int exponent = 0;
     for (int64_t k = 0; k < n_; ++k) {
       int more = 0;
-      fraction = std::frexp(fraction * lu_.matrixLU()(k, k), &more);
+      fraction = std::frexp(fraction * (is_small ? small_(k, k) : lu_.matrixLU()(k, k)), &more);
       exponent += more;
     }
     T* out = output(entry, 1, 3).data();
@@ -146,6 +172,7 @@ class Solver {
   const LinalgCall& call_;
   int64_t n_;
   Matrix matrix_, sides_;
+  RowMajor small_;
   Eigen::PartialPivLU<Matrix> lu_;
   Eigen::LLT<Matrix> llt_;
   Eigen::HouseholderQR<Matrix> qr_;

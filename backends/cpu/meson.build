@@ -79,7 +79,7 @@ scalars_library = static_library('reel_scalars', 'scalars.cpp',
 # 128 KB on the stack.
 linalg_library = static_library('reel_linalg', 'linalg.cpp',
   cpp_args: frame_limit + ['-DEigen=reel_Eigen', '-DEIGEN_STACK_ALLOCATION_LIMIT=4096', '-DEIGEN_NO_DEBUG', '-DEIGEN_DONT_PARALLELIZE']
-    + cpp.get_supported_arguments('-Wno-maybe-uninitialized') + (is_padded ? ['-fno-sanitize=all'] : []),
+    + cpp.get_supported_arguments('-fopenmp-simd', '-Wno-maybe-uninitialized') + (is_padded ? ['-fno-sanitize=all'] : []),
   dependencies: dependency('eigen3', version: '>=3.4', include_type: 'system'),
   override_options: ['cpp_std=c++20', 'optimization=2'],
   gnu_symbol_visibility: 'hidden',

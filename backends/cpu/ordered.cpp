@@ -164,7 +164,7 @@ Status topk(const backend::TopkCall& call) {
 
 Status search(const backend::SearchCall& call) {
   const int64_t count = call.rows * call.count, steps = 1 + std::bit_width(static_cast<uint64_t>(call.length));
-  parallel_for(count, parts_for(8 * steps * count, count), [&](int64_t begin, int64_t end, int /*part*/) {
+  parallel_for(count, parts_for(4 * steps * count, count), [&](int64_t begin, int64_t end, int /*part*/) {
     backend::with_type(call.dtype, [&]<class T>(T) {
       call.after_equals ? search_values<T>(call, begin, end, std::less_equal())
                         : search_values<T>(call, begin, end, std::less());

@@ -71,7 +71,13 @@ struct Cube {
 struct Floor {
   static constexpr Traits traits{"floor", 1, {kOnlyGrad}};
   REEL_FORMULA value(V x) { return floor(x); }
-  REEL_FORMULA grad_a(V g) { return select(g == 0, 0 * g, 0); }
+  REEL_FORMULA grad_a([[maybe_unused]] V g) {
+    if constexpr (requires { V::kSmallestNormal; }) {
+      return V(0);  // So a kernel need not read g.
+    } else {
+      return select(g == 0, 0 * g, 0);
+    }
+  }
 };
 
 struct Ceil : Floor {

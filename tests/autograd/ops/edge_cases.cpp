@@ -242,6 +242,20 @@ TEST_CASE("linear algebra names the matrix at fault") {
   if (device().is_cuda()) CHECK_ERROR(linalg::det(eye(2, here())), "runs on the CPU");
 }
 
+TEST_CASE("solves and determinants are right on both sides of the size where their method changes") {
+  manual_seed(0);
+  for (const int64_t n : {47, 48, 49, 50}) {
+    const Tensor lower = tril(randn({n, n}, {DType::f64}) / n, -1) + 2 * eye(n), x = randn({n, 3}, {DType::f64});
+    // Reversing the rows makes it pivot, and swaps n / 2 pairs of them.
+    const Tensor a = flip(matmul(lower, lower.T()), 0);
+    CHECK(close(linalg::solve(a, matmul(a, x)), x, 0, 1e-12));
+    CHECK(close(linalg::det(a), std::pow(4., n) * (n / 2 % 2 == 0 ? 1 : -1), 1e-12));
+    a[1] = a[0];
+    CHECK(equal(linalg::det(a), 0));
+    CHECK_ERROR(linalg::solve(a, x), "singular");
+  }
+}
+
 TEST_CASE("products and rearrangements say what is wrong with their arguments") {
   const Tensor m = ones({2, 3}, here()), v = ones({2}, here());
   CHECK_ERROR(einsum("ij,jk->ik", {m}), "has 2 operands, but 1 were given");

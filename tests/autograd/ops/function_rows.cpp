@@ -106,9 +106,9 @@ const bool added_rearrangements = add_rows({
 
 const bool added_products = add_rows({
     {"dot", [](int64_t n) { return Inputs{{{n}}, {{n}}}; }, [](Args x) { return dot(x[0], x[1]); },
-     [](Args x) { return matmul(x[0], x[1]); }, kSmall},
+     [](Args x) { return (x[0] * x[1]).sum(); }, kSmall},
     {"outer", [](int64_t n) { return Inputs{{{n}}, {{3}}}; }, [](Args x) { return outer(x[0], x[1]); },
-     [](Args x) { return matmul(x[0].unsqueeze(1), x[1].unsqueeze(0)); }, kSmall},
+     [](Args x) { return x[0].unsqueeze(1) * x[1]; }, kSmall},
     {"cross", [](int64_t n) { return Inputs{{{n, 3}}, {{3}}}; }, [](Args x) { return cross(x[0], x[1]); },
      [](Args x) {
        const X a = to_x(x[0]), b = to_x(x[1]);

@@ -6,7 +6,12 @@ if cli11.found()
     dependencies: cli11,
     override_options: ['optimization=0'],
   )
-  train = executable('train', 'train/main.cpp', link_with: train_options, dependencies: reel_dep)
+  # The work is in the library, and the quickstart waits for this compile.
+  train = executable('train', 'train/main.cpp',
+    link_with: train_options,
+    dependencies: reel_dep,
+    override_options: ['optimization=0'],
+  )
   test('train', find_program('python3'), args: [files('../tests/examples/test_train.py'), train], timeout: 300)
 endif
 

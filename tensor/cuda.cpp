@@ -46,7 +46,10 @@ struct Library {
   Library() {
     const fs::path path = find_library();
     if (path.empty()) {
-      problem = core::text("reel was built without the CUDA toolkit, or its {} is missing", core::kCudaLibraryFile);
+      problem = core::text(
+          "reel was built without the CUDA toolkit or where there was no GPU, or its {} is missing. "
+          "-Dcuda=enabled asks for it",
+          core::kCudaLibraryFile);
       return;
     }
     void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -35,9 +35,38 @@ if not nvcc.found()
   subdir_done()
 endif
 
+# The back end takes minutes to compile, so it is built only for the cards that are here, or on request.
+architectures = get_option('gpu_architectures')
+nvidia_smi = find_program('nvidia-smi', required: false)
+if architectures.length() == 0 and nvidia_smi.found()
+  cards = run_command(nvidia_smi, '--query-gpu=compute_cap', '--format=csv,noheader', check: false)
+  known = run_command(nvcc, '--list-gpu-arch', check: false).stdout().replace('compute_', '').split()
+  needed = []
+  foreach card : cards.returncode() == 0 ? cards.stdout().replace('.', '').split() : []
+    # A card that is newer than the toolkit runs the PTX of the newest architecture that the toolkit knows.
+    best = '0'
+    foreach candidate : known
+      if candidate.version_compare('<=' + card) and candidate.version_compare('>' + best)
+        best = candidate
+      endif
+    endforeach
+    needed += best
+  endforeach
+  foreach candidate : known
+    architectures += candidate in needed ? [candidate] : []
+  endforeach
+endif
+if architectures.length() == 0
+  if not get_option('cuda').enabled()
+    message('Building without CUDA, since this machine has no GPU for it. -Dcuda=enabled builds it anyway.')
+    subdir_done()
+  endif
+  architectures = ['80', '89', '90']
+endif
+message('Compiling CUDA for the architectures', ', '.join(architectures))
+
 # Contraction is off, so that a value does not depend on which kernel computed it.
 nvcc_flags = ['-std=c++20', '-O2', '--fmad=false', '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wno-unknown-pragmas']
-architectures = get_option('gpu_architectures')
 foreach architecture : architectures
   nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
 endforeach

@@ -80,22 +80,31 @@ void cross_term_into(const Array& out, const Array& a, const Array& b, int i, in
   core::map_into(out, formula::kernel_of<formula::CrossTerm>, out.dtype(), inputs);
 }
 
-void cross_into(const Array& out, const Array& a, const Array& b, int axis_from_end) {
-  const auto entry = [&](const Array& x, int i) { return x.sliced(x.rank() + axis_from_end, i, 1); };
-  const auto is_packed = [&](const Array& x) { return x.is_contiguous() && x.shape() == out.shape(); };
-  if (axis_from_end != -1 || out.count() == 0 || !is_packed(a) || !is_packed(b) ||
-      core::device_of(out.backend()).is_cuda()) {
-    for (int i = 0; i < 3; ++i) cross_term_into(entry(out, i), a, b, (i + 1) % 3, (i + 2) % 3, entry);
-    return;
-  }
-  // For the CPU, reading every third number is slower than computing a term at each place, and keeping a third of them.
-  const auto shifted = [&](int64_t count) { return [=](const Array& x, int i) { return x.view({count}, {1}, i); }; };
+/// For vectors that follow one another in flat arrays. On the CPU, reading every third number is slower than computing
+/// a term at each place, and keeping a third of them.
+void packed_cross_into(const Array& out, const Array& a, const Array& b) {
+  const auto shifted = [](int64_t count) { return [=](const Array& x, int i) { return x.sliced(0, i, count); }; };
   const auto all_but_one = shifted(out.count() - 1), all_but_two = shifted(out.count() - 2);
+  const auto entry = [](const Array& x, int i) { return x.sliced(0, i, x.count() / 3, 3); };
   const Array neighbours = Array::like(out, out.dtype());
   cross_term_into(all_but_two(out, 1), a, b, 2, 0, all_but_two);  // Right for the middle entry of each vector.
   cross_term_into(all_but_one(neighbours, 0), a, b, 0, 1, all_but_one);
   core::copy_into(entry(out, 0), entry(neighbours, 1));
   core::copy_into(entry(out, 2), entry(neighbours, 0));
+}
+
+void cross_into(const Array& out, const Array& a, const Array& b, int axis_from_end) {
+  const auto is_packed = [&](const Array& x) { return x.is_contiguous() && x.shape() == out.shape(); };
+  if (axis_from_end != -1 || !is_packed(a) || !is_packed(b) || core::device_of(out.backend()).is_cuda()) {
+    const auto entry = [&](const Array& x, int i) { return x.sliced(x.rank() + axis_from_end, i, 1); };
+    for (int i = 0; i < 3; ++i) cross_term_into(entry(out, i), a, b, (i + 1) % 3, (i + 2) % 3, entry);
+    return;
+  }
+  constexpr int64_t kPiece = 3 << 15;  // It stays in the cache from pass to pass.
+  for (int64_t first = 0; first < out.count(); first += kPiece) {
+    const auto piece = [&](const Array& x) { return x.view({std::min(kPiece, out.count() - first)}, {1}, first); };
+    packed_cross_into(piece(out), piece(a), piece(b));
+  }
 }
 
 void cross_backward(Backward& pass) {

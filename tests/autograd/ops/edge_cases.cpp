@@ -180,9 +180,10 @@ TEST_CASE("searchsorted keeps each value to its own row") {
 
 TEST_CASE("cross is the same in every layout, and exactly 0 for a vector and itself") {
   manual_seed(0);
-  const Tensor a = randn({21, 3}, here()), b = randn({21, 3}, here());
+  const int64_t count = emulated() ? 21 : 33000;
+  const Tensor a = randn({count, 3}, here()), b = randn({count, 3}, here());
   CHECK(equal(cross(a, b), cross(a.T().contiguous(), b.T().contiguous(), 0).T()));
-  CHECK(equal(cross(a, a), zeros({21, 3})));
+  CHECK(equal(cross(a, a), zeros({count, 3})));
   CHECK(equal(cross(make({1, 2, 3}), make({4, 5, 7})), {-1, 5, -3}));
   CHECK(equal(cross(make({{1., 0., 0.}, {kNan, kInf, kNan}}), make({{0., 1., 0.}, {1., 1., 1.}}))[0], {0., 0., 1.}));
   CHECK_ERROR(cross(a > 0, b > 0), "booleans");

@@ -20,7 +20,7 @@ class Residual : public nn::Layer<Residual> {
         second_(add("second", normalised_convolution(out, out, 3))),
         shortcut_(in == out ? nullptr : &add("shortcut", normalised_convolution(in, out, 1, out / in))) {}
 
-  Tensor forward(const Tensor& x) const {
+  Tensor forward(const Tensor& x) const override {
     return nn::relu(second_(nn::relu(first_(x))) + (shortcut_ ? shortcut_->forward(x) : x));
   }
 

@@ -13,7 +13,7 @@ Tensor number(double value) { return floats({}, 0, 0) + value; }
 
 /// The backward pass of `loss()`. The check is the size of the first leaf's gradient.
 template <class Loss>
-Step gradient_step(const Tensors& leaves, Loss loss) {
+Step gradient_step(const Tensors& leaves, const Loss& loss) {
   return [=](bool check) {
     for (const Tensor& leaf : leaves) clear_gradient(leaf);
     loss().backward();

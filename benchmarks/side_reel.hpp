@@ -28,7 +28,7 @@ Tensors initialise(reel::nn::Module& net);
 /// One step of `optimizer` on `loss(x)`, where x rotates over `batch(0)`, `batch(1)` and so on. Gradients are clipped
 /// to `max_norm`, unless that is 0.
 template <class Optimizer, class Net, class Batch, class Loss>
-Step training(const std::shared_ptr<Net>& net, double lr, Batch batch, Loss loss, double max_norm = 0) {
+Step training(const std::shared_ptr<Net>& net, double lr, const Batch& batch, const Loss& loss, double max_norm = 0) {
   const Tensors parameters = initialise(*net);
   const auto optimizer = std::make_shared<Optimizer>(parameters);
   optimizer->set_lr(lr);

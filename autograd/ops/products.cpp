@@ -1,6 +1,7 @@
 #include "products.hpp"
 
 #include "../../tensor/matmul.hpp"
+#include "apply.hpp"
 #include "elementwise.hpp"
 #include "op.hpp"
 #include "shape.hpp"
@@ -18,6 +19,11 @@ using tape::Backward;
 struct Transposed {
   bool a = false, b = false;
 };
+
+/// The gradient of each factor reads the other one.
+tape::Keep read_by_product(const Tensor& a, const Tensor& b) {
+  return {.inputs = tape::input_bit(0, b.requires_grad()) | tape::input_bit(1, a.requires_grad())};
+}
 
 Tensor product(const Tensor& a, const Tensor& b, Transposed transposed);
 
@@ -39,8 +45,7 @@ Tensor product(const Tensor& a, const Tensor& b, Transposed transposed) {
   shape.push_back(b.shape()[b.ndim() - (transposed.b ? 2 : 1)]);
   Array result(shape, a.dtype(), a.array().backend());
   core::matmul_into(result, a.array(), b.array(), {transposed.a, transposed.b});
-  const uint64_t kept = tape::input_bit(0, b.requires_grad()) | tape::input_bit(1, a.requires_grad());
-  return tape::record(kMatmul, std::move(result), {&a, &b}, {.inputs = kept}, transposed);
+  return tape::record(kMatmul, std::move(result), {&a, &b}, read_by_product(a, b), transposed);
 }
 
 /// Exact, and rare enough to need no kernel.
@@ -58,6 +63,57 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
   // One tall product is faster than a batch, and its gradient for b needs no sum.
   return reshape(product(flatten(a, 0, -2), b, {}), a.shape().with(a.ndim() - 1, b.shape()[1]));
 }
+
+void dot_backward(Backward& pass) {
+  for (const int i : {0, 1}) {
+    if (pass.wants(i)) pass.give(i, scaled(pass.grad(), pass.input(1 - i)));
+  }
+}
+
+constexpr tape::Op kDot{"dot", dot_backward};
+
+/// out = a[i] b[j] - a[j] b[i], where `pick(x, i)` gives x[i].
+template <class Pick>
+void cross_term_into(const Array& out, const Array& a, const Array& b, int i, int j, Pick pick) {
+  const Array factors[] = {pick(a, i), pick(b, j), pick(a, j), pick(b, i)};
+  const core::MapInput inputs[] = {factors[0], factors[1], factors[2], factors[3]};
+  core::map_into(out, formula::kernel_of<formula::CrossTerm>, out.dtype(), inputs);
+}
+
+/// For vectors that follow one another in flat arrays. On the CPU, reading every third number is slower than computing
+/// a term at each place, and keeping a third of them.
+void packed_cross_into(const Array& out, const Array& a, const Array& b) {
+  const auto shifted = [](int64_t count) { return [=](const Array& x, int i) { return x.sliced(0, i, count); }; };
+  const auto all_but_one = shifted(out.count() - 1), all_but_two = shifted(out.count() - 2);
+  const auto entry = [](const Array& x, int i) { return x.sliced(0, i, x.count() / 3, 3); };
+  const Array neighbours = Array::like(out, out.dtype());
+  cross_term_into(all_but_two(out, 1), a, b, 2, 0, all_but_two);  // Right for the middle entry of each vector.
+  cross_term_into(all_but_one(neighbours, 0), a, b, 0, 1, all_but_one);
+  core::copy_into(entry(out, 0), entry(neighbours, 1));
+  core::copy_into(entry(out, 2), entry(neighbours, 0));
+}
+
+void cross_into(const Array& out, const Array& a, const Array& b, int axis_from_end) {
+  const auto is_packed = [&](const Array& x) { return x.is_contiguous() && x.shape() == out.shape(); };
+  if (axis_from_end != -1 || !is_packed(a) || !is_packed(b) || core::device_of(out.backend()).is_cuda()) {
+    const auto entry = [&](const Array& x, int i) { return x.sliced(x.rank() + axis_from_end, i, 1); };
+    for (int i = 0; i < 3; ++i) cross_term_into(entry(out, i), a, b, (i + 1) % 3, (i + 2) % 3, entry);
+    return;
+  }
+  constexpr int64_t kPiece = 3 << 15;  // It stays in the cache from pass to pass.
+  for (int64_t first = 0; first < out.count(); first += kPiece) {
+    const auto piece = [&](const Array& x) { return x.view({std::min(kPiece, out.count() - first)}, {1}, first); };
+    packed_cross_into(piece(out), piece(a), piece(b));
+  }
+}
+
+void cross_backward(Backward& pass) {
+  const int axis = pass.attributes<int>();
+  if (pass.wants(0)) pass.give(0, cross(pass.input(1), pass.grad(), axis));
+  if (pass.wants(1)) pass.give(1, cross(pass.grad(), pass.input(0), axis));
+}
+
+constexpr tape::Op kCross{"cross", cross_backward};
 
 }  // namespace
 
@@ -82,13 +138,20 @@ Tensor dot(const Tensor& a, const Tensor& b) {
   if (a.ndim() != 1 || a.shape() != b.shape()) {
     core::fail("dot: expected two vectors of one length, got shapes {} and {}. See matmul.", a.shape(), b.shape());
   }
-  return (a * b).sum();
+  if (!is_float(a.dtype()) || !is_float(b.dtype())) return (a * b).sum();
+  const DType dtype = tape::common_float("dot", {&a, &b});
+  const Tensor u = tape::dense_as(a, dtype), v = tape::dense_as(b, dtype);
+  Array result({}, dtype, a.array().backend());
+  const Shape row{1, a.numel()};
+  core::matmul_into(result, core::reshaped(u.array(), row), core::reshaped(v.array(), row), {.transpose_b = true});
+  return tape::record(kDot, std::move(result), {&u, &v}, read_by_product(u, v));
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {
   if (a.ndim() != 1 || b.ndim() != 1)
     core::fail("outer: expected two vectors, got shapes {} and {}", a.shape(), b.shape());
-  return unsqueeze(a, 1) * b;
+  // As a matrix product, its backward needs no temporary of the result's size.
+  return is_float(a.dtype()) && is_float(b.dtype()) ? matmul(unsqueeze(a, 1), unsqueeze(b, 0)) : unsqueeze(a, 1) * b;
 }
 
 Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
@@ -97,8 +160,12 @@ Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
   if (shape.empty() || std::min(a.ndim(), b.ndim()) < -from_end || a.size(from_end) != 3 || b.size(from_end) != 3) {
     core::fail("cross: axis {} must have size 3, got shapes {} and {}", axis.value, a.shape(), b.shape());
   }
-  const Tensors u = unbind(a, from_end), v = unbind(b, from_end);
-  return stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, from_end);
+  tape::require_one_device("cross", {&a, &b});
+  Array result(shape, core::promote(a.dtype(), b.dtype()), a.array().backend());
+  if (result.dtype() == DType::boolean)
+    core::fail("cross: booleans cannot be negative. Convert them with to(DType::f32).");
+  cross_into(result, a.array(), b.array(), from_end);
+  return tape::record(kCross, std::move(result), {&a, &b}, read_by_product(a, b), from_end);
 }
 
 }  // namespace reel

@@ -71,7 +71,13 @@ struct Cube {
 struct Floor {
   static constexpr Traits traits{"floor", 1, {kOnlyGrad}};
   REEL_FORMULA value(V x) { return floor(x); }
-  REEL_FORMULA grad_a(V g) { return select(g == 0, 0 * g, 0); }
+  REEL_FORMULA grad_a([[maybe_unused]] V g) {
+    if constexpr (requires { V::kSmallestNormal; }) {
+      return V(0);  // So a kernel need not read g.
+    } else {
+      return select(g == 0, 0 * g, 0);
+    }
+  }
 };
 
 struct Ceil : Floor {
@@ -100,6 +106,15 @@ struct Remainder {
 };
 
 /// From the nearer end, so that both ends are hit.
+/// One entry of a cross product.
+struct CrossTerm {
+  static constexpr Traits traits{"cross", 4, {}, Domain::numbers, 2};
+  REEL_FORMULA value(V a, V b, V c, V d) {
+    const V first = a * b, second = c * d;  // Compared, since a fused difference of the two would not cancel exactly.
+    return select(first == second, abs(0 * first), first - second);
+  }
+};
+
 struct Lerp {
   static constexpr Traits traits{"lerp", 3, {kC, kC, kA | kB}};
   REEL_FORMULA value(V a, V b, V w) { return select(w < 0.5, a + scaled(w, b - a), b - scaled(1 - w, b - a)); }

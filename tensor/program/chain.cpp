@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "../../backends/cpu/threads.hpp"
 #include "../../backends/formulas/exact.hpp"
 #include "passes.hpp"
+#include "region.hpp"
 
 namespace reel::detail::program {
 
@@ -35,7 +37,10 @@ const MapCall* as_link(Instruction& instruction) {
       formula::exact_place(call->kernel) < 0) {
     return nullptr;
   }
-  bool fits = true;
+  // A chain gets its threads from a region, which takes no few, long rows.
+  bool fits =
+      call->rank == 1 || element_count(*call) < cpu::kWorkPerThread ||
+      (call->shape[0] >= 2 * Region::kFewestRows && call->shape[1] * size_of(call->dtype) <= Region::kLongestRow);
   for_each_operand(*call, [&](const MapOperand& operand, bool /*writes*/) {
     fits = fits && operand.dtype == call->dtype && operand.strides[call->rank - 1] <= 1;
   });

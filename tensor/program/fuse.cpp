@@ -15,8 +15,8 @@ namespace {
 /// Of a block of the widest operand. The few of those that live at once fit the L1 cache.
 constexpr int64_t kBlockBytes = 4 << 10;
 constexpr int64_t kSmallestSpan = 2 * kBlockBytes;
-/// The longest rows that a region takes on: for a call that shares a buffer with it, and for one that does not.
-constexpr int64_t kLongestRow = 16 << 10, kLongestUnrelatedRow = 1 << 10;
+/// A call that shares no buffer with a region joins it only if the rows stay this short.
+constexpr int64_t kLongestUnrelatedRow = 1 << 10;
 /// So many calls in a row that do not join close a region.
 constexpr int kPatience = 48;
 /// Calls that can fail write this, and those that change the outside read it, so that an error stops the same writes.
@@ -101,7 +101,7 @@ class Fuser {
       widest = std::max(widest, sweep.span);
     }
     const int64_t common = std::gcd(rows_, *rows.count);
-    const int64_t longest = is_related ? kLongestRow : std::max(kLongestUnrelatedRow, widest_ / rows_);
+    const int64_t longest = is_related ? Region::kLongestRow : std::max(kLongestUnrelatedRow, widest_ / rows_);
     if (common < 2 * Region::kFewestRows || widest / common > longest) return false;
     for (const auto& [buffer, use] : changed) uses_[buffer] = use;
     for_each_access(instruction, [&](uint32_t buffer, bool /*writes*/) { uses_.try_emplace(buffer); });

@@ -30,6 +30,8 @@ class Region {
  public:
   /// With fewer rows, kernels take other paths, which round differently.
   static constexpr int64_t kFewestRows = 8;
+  /// In bytes. With longer ones, a block would not fit the cache.
+  static constexpr int64_t kLongestRow = 16 << 10;
 
   /// One operand of one step.
   struct Walk {

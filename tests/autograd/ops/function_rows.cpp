@@ -106,9 +106,9 @@ const bool added_rearrangements = add_rows({
 
 const bool added_products = add_rows({
     {"dot", [](int64_t n) { return Inputs{{{n}}, {{n}}}; }, [](Args x) { return dot(x[0], x[1]); },
-     [](Args x) { return matmul(x[0], x[1]); }, kSmall},
+     [](Args x) { return (x[0] * x[1]).sum(); }, kSmall},
     {"outer", [](int64_t n) { return Inputs{{{n}}, {{3}}}; }, [](Args x) { return outer(x[0], x[1]); },
-     [](Args x) { return matmul(x[0].unsqueeze(1), x[1].unsqueeze(0)); }, kSmall},
+     [](Args x) { return x[0].unsqueeze(1) * x[1]; }, kSmall},
     {"cross", [](int64_t n) { return Inputs{{{n, 3}}, {{3}}}; }, [](Args x) { return cross(x[0], x[1]); },
      [](Args x) {
        const X a = to_x(x[0]), b = to_x(x[1]);
@@ -118,6 +118,9 @@ const bool added_products = add_rows({
        }));
      },
      kSmall},
+    {"cross, of equal shapes", [](int64_t n) { return Inputs{{{n, 3}}, {{n, 3}}}; },
+     [](Args x) { return cross(x[0], x[1]); },
+     [](Args x) { return roll(x[0], -1, 1) * roll(x[1], 1, 1) - roll(x[0], 1, 1) * roll(x[1], -1, 1); }, kSmall},
     {"einsum", [](int64_t n) { return Inputs{{{2, 3, n}}, {{n, n}}, {{2, n}}}; },
      [](Args x) { return einsum("...ij,jj,kj->...ki", x); },
      [](Args x) { return matmul(x[2] * (x[1] * eye(x[1].size(0))).sum(0), transpose(x[0], 1, 2)); }, kSmall},

@@ -7,7 +7,7 @@
 namespace reel::detail::formula {
 
 struct Exp {
-  static constexpr Traits traits{"exp", 1, {kResult}, Domain::floats, 4};
+  static constexpr Traits traits{"exp", 1, {kResult}, Domain::floats, 3};
   REEL_FORMULA value(V x) { return exp(x); }
   REEL_FORMULA grad_a(V g, V y) { return scaled(g, y); }
 };
@@ -79,13 +79,13 @@ struct Pow {
 };
 
 struct Sin {
-  static constexpr Traits traits{"sin", 1, {kA}, Domain::floats, 6};
+  static constexpr Traits traits{"sin", 1, {kA}, Domain::floats, 4};
   REEL_FORMULA value(V x) { return sin(x); }
   REEL_FORMULA grad_a(V g, V x) { return scaled(g, cos(x)); }
 };
 
 struct Cos {
-  static constexpr Traits traits{"cos", 1, {kA}, Domain::floats, 6};
+  static constexpr Traits traits{"cos", 1, {kA}, Domain::floats, 4};
   REEL_FORMULA value(V x) { return cos(x); }
   REEL_FORMULA grad_a(V g, V x) { return scaled(g, -sin(x)); }
 };
@@ -139,13 +139,13 @@ struct Cosh {
 };
 
 struct Tanh {
-  static constexpr Traits traits{"tanh", 1, {kResult}, Domain::floats, 6};
+  static constexpr Traits traits{"tanh", 1, {kResult}, Domain::floats, 3};
   REEL_FORMULA value(V x) { return tanh(x); }
   REEL_FORMULA grad_a(V g, V y) { return scaled(g, 1 - y * y); }
 };
 
 struct Erf {
-  static constexpr Traits traits{"erf", 1, {kA}, Domain::floats, 8};
+  static constexpr Traits traits{"erf", 1, {kA}, Domain::floats, 5};
   static constexpr double kTwoOverRootPi = 1.1283791670955126;
   REEL_FORMULA value(V x) { return erf(x); }
   REEL_FORMULA grad_a(V g, V x) { return scaled(g, kTwoOverRootPi * exp(-x * x)); }

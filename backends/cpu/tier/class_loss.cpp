@@ -18,164 +18,203 @@ REEL_INLINE bool is_kept(const ClassLossCall& call, int64_t position) {
   return (!call.mask || call.mask[position]) && (!call.labels || call.labels[position] != call.ignore_index);
 }
 
-REEL_INLINE bool is_class(const ClassLossCall& call, int64_t label) {
-  return static_cast<uint64_t>(label) < static_cast<uint64_t>(call.lines.length);
+REEL_INLINE bool is_class(int64_t label, int64_t classes) {
+  return static_cast<uint64_t>(label) < static_cast<uint64_t>(classes);
 }
 
 /// The loss on one group of lines.
 template <class T, class Group>
 class GroupLoss {
   using V = Vec<T>;
+  using PerLine = typename Group::PerLine;
 
  public:
-  REEL_INLINE GroupLoss(const ClassLossCall& call, const Group& group, const Arrays<T>& arrays)
+  GroupLoss(const ClassLossCall& call, const Group& group, V* buffer, V* target_buffer)
       : call_(call),
         group_(group),
-        x_(arrays.x),
-        dense_(arrays.other),
+        x_(static_cast<const T*>(call.x)),
         weight_(static_cast<const T*>(call.weight)),
-        out_(arrays.out),
+        out_(static_cast<T*>(call.out)),
         tops_(static_cast<T*>(call.cache) + 1),
+        buffer_(buffer),
+        target_buffer_(target_buffer),
         keep_(1 - call.smoothing),
-        spread_(call.smoothing == 0 ? 0 : call.smoothing / static_cast<double>(call.lines.length)) {
-    if (!call.labels) {
-      factor_ = call.mask ? group.per_position([&](int lane) { return T(is_kept(call, group.position + lane)); }) : 1;
-      kept_ = factor_;
-      return;
-    }
-    // A dropped position points at class 0, so that the loops over lanes need no branch.
-    int64_t labels[V::kWidth];
-    kept_ = group.per_position([&](int lane) REEL_LAMBDA {
-      const int64_t label = call.labels[group.position + lane];
-      const bool kept = is_kept(call, group.position + lane), good = is_class(call, label);
-      bad_label_ |= kept & !good;
-      labels[lane] = (kept & good) ? label : 0;
-      places_[lane] = group.start(lane) + labels[lane] * group.class_stride;
-      return T(kept & good);
-    });
-    factor_ = weight_ ? scaled(kept_, group.per_position([&](int lane) { return weight_[labels[lane]]; })) : kept_;
+        spread_(call.smoothing == 0 ? 0 : call.smoothing / static_cast<double>(call.lines.length)),
+        kept_(group.filled(1)) {
+    if (call.mask) kept_ = group.one_by_one([&](int64_t line) { return call.mask[group.position + line]; });
+    if (call.labels) read_labels();
+    factor_ = kept_;
+    if (!call.labels || !weight_) return;
+    factor_ = group.per_line([](V kept, V weight) REEL_LAMBDA { return scaled(kept, weight); }, kept_,
+                             group.one_by_one([&](int64_t line) { return weight_[labels_[line]]; }));
   }
 
-  REEL_INLINE void forward(Totals& totals) const {
-    const V loss = select(kept_ == 0, 0, call_.labels ? label_loss() : dense_loss());
+  void forward(Totals& totals) const {
+    const PerLine loss = group_.per_line([](V kept, V value) REEL_LAMBDA { return select(kept == 0, 0, value); }, kept_,
+                                         call_.labels ? label_loss() : dense_loss());
     totals.bad_label |= bad_label_;
-    if (call_.reduction == Reduction::none) return group_.store_positions(static_cast<T*>(call_.out), loss);
-    totals.loss += sum_of_positions(group_, loss);
-    totals.divisor += sum_of_positions(group_, factor_);
+    if (call_.reduction == Reduction::none) return group_.store_positions(out_, loss);
+    totals.loss += total_of(loss);
+    totals.divisor += total_of(factor_);
   }
 
-  REEL_INLINE void backward() const {
+  void backward() const {
     const T* grad = static_cast<const T*>(call_.grad);
-    const V upstream = call_.reduction == Reduction::none ? group_.load_positions(grad) : V(*grad);
-    const V g = scaled(kept_, scaled(V(tops_[-1]), upstream));
+    const PerLine g =
+        group_.per_line([&](V kept, V upstream) REEL_LAMBDA { return scaled(kept, scaled(V(tops_[-1]), upstream)); },
+                        kept_, call_.reduction == Reduction::none ? group_.load_positions(grad) : group_.filled(*grad));
     call_.labels ? label_grad(g) : dense_grad(g);
+    group_.commit(out_, buffer_);
   }
 
  private:
+  /// A dropped position points at class 0, so that the loops over lines need no branch.
+  REEL_INLINE void read_labels() {
+    const int64_t* given = call_.labels + group_.position;
+    const int64_t count = group_.count, length = group_.length, ignored = call_.ignore_index;
+    bool bad = false;
+    for (int64_t line = 0; line < count; ++line) {
+      const int64_t label = given[line];
+      labels_[line] = label;
+      if (is_class(label, length) && label != ignored) [[likely]]
+        continue;
+      bad |= label != ignored && kept_.values[line] != 0;
+      labels_[line] = 0;
+      kept_.values[line] = 0;
+    }
+    bad_label_ = bad;
+  }
+
+  REEL_INLINE double total_of(const PerLine& v) const {
+    double totals[4] = {};
+    int64_t line = 0;
+    for (; line + 4 <= group_.count; line += 4) {
+      REEL_UNROLL
+      for (int i = 0; i < 4; ++i) totals[i] += v.values[line + i];
+    }
+    for (; line < group_.count; ++line) totals[0] += v.values[line];
+    return (totals[0] + totals[1]) + (totals[2] + totals[3]);
+  }
+
   template <class Cursor>
   REEL_INLINE V weight_at(Cursor at) const {
     return weight_ ? at.per_class(weight_) : V(1);
   }
-  template <class Cursor>
-  REEL_INLINE V share_at(Cursor at, const T* target) const {
+  template <class Cursor, class View>
+  REEL_INLINE V share_at(Cursor at, const View& target) const {
     return formula::class_share(at.load(target), weight_at(at), keep_, spread_);
   }
-  REEL_INLINE V label_scores() const {
-    return group_.per_position([&](int lane) REEL_LAMBDA { return x_[places_[lane]]; });
+  template <class View>
+  REEL_INLINE PerLine label_scores(const View& x) const {
+    return group_.one_by_one([&](int64_t line) REEL_LAMBDA { return group_.entry(x, line, labels_[line]); });
   }
   REEL_INLINE T* rests() const { return tops_ + call_.lines.outer * call_.lines.inner; }
 
-  REEL_INLINE Summary<V> summarise_and_cache(const T* x, const T* target = nullptr) const {
-    const Summary<V> line = summarise<T>(group_, x, [&](auto at, V) REEL_LAMBDA {
-      if (target) group_.fetch_next(target, at);
-    });
-    group_.store_positions(tops_, line.top);
-    group_.store_positions(rests(), line.rest);
-    return line;
+  /// Caches the lines' summary for the backward pass, and gives their tops and the logarithms of their sums.
+  template <class View, class Meanwhile>
+  REEL_INLINE Summary<PerLine> log_summary(const View& x, Meanwhile meanwhile) const {
+    Summary<PerLine> lines = group_.summarise(x, [&](auto at, V) REEL_LAMBDA { meanwhile(at); });
+    group_.store_positions(tops_, lines.top);
+    group_.store_positions(rests(), lines.rest);
+    lines.rest = group_.per_line([](V rest) REEL_LAMBDA { return log1p(rest); }, lines.rest);
+    return lines;
   }
 
-  REEL_INLINE V label_loss() const {
-    LineBuffer<T> buffer;
-    const T* x = group_.read(x_, buffer);
-    const Summary<V> line = summarise_and_cache(x);
-    const V log_sum = log1p(line.rest);
-    const V loss = formula::class_term(factor_ * keep_, label_scores(), line.top, log_sum);
+  [[gnu::noinline]] PerLine label_loss() const {
+    const Group group = group_;
+    const auto x = group.read(x_, buffer_);
+    const Summary<PerLine> logs = log_summary(x, [](auto) REEL_LAMBDA {});
+    const auto label_term = [&](V factor, V score, V top, V log_sum)
+                                REEL_LAMBDA { return formula::class_term(factor * keep_, score, top, log_sum); };
+    const PerLine loss = group.per_line(label_term, factor_, label_scores(x), logs.top, logs.rest);
     if (call_.smoothing == 0) return loss;
-    const auto term = [&](auto at)
-                          REEL_LAMBDA { return formula::class_term(weight_at(at), at.load(x), line.top, log_sum); };
-    return loss + spread_ * group_.sum(term);
+    const PerLine all = group.sum([&](auto at) REEL_LAMBDA {
+      return formula::class_term(weight_at(at), at.load(x), at.of(logs.top), at.of(logs.rest));
+    });
+    return group.per_line([&](V own, V others) REEL_LAMBDA { return own + spread_ * others; }, loss, all);
   }
 
-  V dense_loss() const {
-    LineBuffer<T> buffer, target_buffer;
-    const T* x = group_.read(x_, buffer);
-    const T* target = group_.read(dense_, target_buffer);
+  [[gnu::noinline]] PerLine dense_loss() const {
+    const Group group = group_;
+    const auto x = group.read(x_, buffer_), target = group.read(static_cast<const T*>(call_.dense), target_buffer_);
     if (call_.scores == Scores::probabilities) {
-      return 0 - group_.sum([&](auto at) REEL_LAMBDA { return scaled(share_at(at, target), log(at.load(x))); });
+      return group.sum([&](auto at) REEL_LAMBDA { return 0 - scaled(share_at(at, target), log(at.load(x))); });
     }
-    const Summary<V> line = summarise_and_cache(x, target);
-    const V log_sum = log1p(line.rest);
-    return group_.sum(
-        [&](auto at) REEL_LAMBDA { return formula::class_term(share_at(at, target), at.load(x), line.top, log_sum); });
+    const Summary<PerLine> logs = log_summary(x, [&](auto at) REEL_LAMBDA { group.fetch_next(target, at); });
+    return group.sum([&](auto at) REEL_LAMBDA {
+      return formula::class_term(share_at(at, target), at.load(x), at.of(logs.top), at.of(logs.rest));
+    });
   }
 
   /// Writes each line as if no class were the label, and then the label's entry.
-  REEL_INLINE void label_grad(V g) const {
-    LineBuffer<T> buffer;
-    T* out = group_.write(out_, buffer);
-    V at_label;
-    const T* x = group_.read(x_, buffer);
-    const formula::Logits<V> line{group_.load_positions(tops_), group_.load_positions(rests())};
-    const V scale = line.scale(), miss = line.miss(label_scores());
-    if (call_.smoothing == 0) {
-      const V weighted = scaled(factor_, g), per_power = scaled(weighted, scale);
-      group_.each([&](auto at) REEL_LAMBDA { at.store(out, scaled(per_power, line.power(at.load(x)))); });
-      at_label = scaled(weighted, miss);
-    } else {
-      const V weights = group_.sum([&](auto at) REEL_LAMBDA { return weight_at(at); });
-      const formula::SmoothedLabel<V> label{factor_, weights, keep_, spread_};
-      group_.each([&](auto at) REEL_LAMBDA {
-        at.store(out, label.other_grad(g, line.power(at.load(x)) * scale, weight_at(at)));
+  [[gnu::noinline]] void label_grad(const PerLine& g) const {
+    using Logits = formula::Logits<V>;
+    const Group group = group_;
+    const auto x = group.read_once(x_, buffer_);
+    const auto out = group.write(out_, buffer_);
+    const PerLine tops = group.load_positions(tops_), rest = group.load_positions(rests());
+    const PerLine scales = group.per_line([](V top, V r) REEL_LAMBDA { return Logits{top, r}.scale(); }, tops, rest);
+    PerLine at_label = group.per_line([](V top, V r, V score) REEL_LAMBDA { return Logits{top, r}.miss(score); }, tops,
+                                      rest, label_scores(x));
+    const auto write = [&](auto gradient) REEL_LAMBDA {
+      group.each([&](auto at) REEL_LAMBDA {
+        group.fetch_next(x, at);
+        at.store(out, gradient(at, exp(formula::shifted(at.load(x), at.of(tops)))));
       });
-      at_label = label.label_grad(g, miss);
+    };
+    if (call_.smoothing == 0) {
+      const auto times = [&](const PerLine& factors, const PerLine& values) REEL_LAMBDA {
+        return group.per_line([](V factor, V value) REEL_LAMBDA { return scaled(factor, value); }, factors, values);
+      };
+      const PerLine weighted = times(factor_, g), per_power = times(weighted, scales);
+      write([&](auto at, V power) REEL_LAMBDA { return scaled(at.of(per_power), power); });
+      at_label = times(weighted, at_label);
+    } else {
+      const V weights = Along<T>{group.length, 0}.sum([&](auto at) REEL_LAMBDA { return weight_at(at); });
+      const auto label = [&](V factor)
+                             REEL_LAMBDA { return formula::SmoothedLabel<V>{factor, weights, keep_, spread_}; };
+      write([&](auto at, V power) REEL_LAMBDA {
+        return label(at.of(factor_)).other_grad(at.of(g), power * at.of(scales), weight_at(at));
+      });
+      at_label = group.per_line([&](V factor, V upstream, V miss)
+                                    REEL_LAMBDA { return label(factor).label_grad(upstream, miss); },
+                                factor_, g, at_label);
     }
-    group_.commit(out_, buffer);
-    T values[V::kWidth];
-    at_label.store(values);
-    for (int lane = 0; lane < group_.count; ++lane) out_[places_[lane]] = values[lane];
+    for (int64_t line = 0; line < group.count; ++line) group.entry(out, line, labels_[line]) = at_label.values[line];
   }
 
-  void dense_grad(V g) const {
-    LineBuffer<T> buffer, target_buffer;
-    const T* x = group_.read(x_, buffer);
-    const T* target = group_.read(dense_, target_buffer);
-    T* out = group_.write(out_, buffer);
+  [[gnu::noinline]] void dense_grad(const PerLine& g) const {
+    const Group group = group_;
+    const auto x = group.read_once(x_, buffer_),
+               target = group.read(static_cast<const T*>(call_.dense), target_buffer_);
+    const auto out = group.write(out_, buffer_);
     if (call_.scores == Scores::probabilities) {
-      group_.each([&](auto at)
-                      REEL_LAMBDA { at.store(out, formula::probability_grad(g, at.load(x), share_at(at, target))); });
-    } else {
-      const V top = group_.load_positions(tops_), scale = 1 / (1 + group_.load_positions(rests()));
-      const V total = group_.sum([&](auto at) REEL_LAMBDA { return share_at(at, target); });
-      group_.each([&](auto at) REEL_LAMBDA {
-        group_.fetch_next(target, at);
-        const V probability = exp(formula::shifted(at.load(x), top)) * scale;
-        at.store(out, formula::logit_grad(g, probability, share_at(at, target), total));
+      return group.each([&](auto at) REEL_LAMBDA {
+        at.store(out, formula::probability_grad(at.of(g), at.load(x), share_at(at, target)));
       });
     }
-    group_.commit(out_, buffer);
+    const PerLine tops = group.load_positions(tops_);
+    const PerLine scales =
+        group.per_line([](V rest) REEL_LAMBDA { return 1 / (1 + rest); }, group.load_positions(rests()));
+    const PerLine totals = group.sum([&](auto at) REEL_LAMBDA { return share_at(at, target); });
+    group.each([&](auto at) REEL_LAMBDA {
+      group.fetch_next(target, at);
+      const V probability = exp(formula::shifted(at.load(x), at.of(tops))) * at.of(scales);
+      at.store(out, formula::logit_grad(at.of(g), probability, share_at(at, target), at.of(totals)));
+    });
   }
 
   const ClassLossCall& call_;
   const Group& group_;
   const T* x_;
-  const T* dense_;
   const T* weight_;
   T* out_;
   T* tops_;
+  V *buffer_, *target_buffer_;  ///< The gradient overwrites x in the first, element by element.
   V keep_, spread_;
-  V kept_;                     ///< 1 or 0.
-  V factor_;                   ///< What the position adds to a mean's divisor.
-  int64_t places_[V::kWidth];  ///< Of the labels' entries in x.
+  PerLine kept_;    ///< 1 or 0.
+  PerLine factor_;  ///< What the position adds to a mean's divisor.
+  int64_t labels_[Group::kMostLines];
   bool bad_label_ = false;
 };
 
@@ -189,7 +228,7 @@ REEL_INLINE bool for_labels(const ClassLossCall& given, int64_t begin, int64_t e
   for (int64_t position = begin; position < end; ++position) {
     if (is_kept(call, position)) {
       const int64_t label = call.labels[position];
-      if (!is_class(call, label)) return false;
+      if (!is_class(label, length)) return false;
       visit(position, start + label * inner + i, Scalar<T>(weight ? weight[label] : T{1}));
     }
     if (++i == inner) i = 0, start += length * inner;
@@ -239,14 +278,9 @@ void nll_backward(const ClassLossCall& call) {
   });
 }
 
-template <class T>
-Arrays<T> arrays_of(const ClassLossCall& call, void* out) {
-  return {static_cast<const T*>(call.x), static_cast<const T*>(call.dense), static_cast<T*>(out)};
-}
-
 Status report_bad_label(const ClassLossCall& call) {
   int64_t position = 0;
-  while (!is_kept(call, position) || is_class(call, call.labels[position])) ++position;
+  while (!is_kept(call, position) || is_class(call.labels[position], call.lines.length)) ++position;
   return bad_index(call.op, call.labels[position], position, call.lines.length);
 }
 
@@ -258,13 +292,12 @@ Status forward(const ClassLossCall& call) {
   static_assert(kMaxThreads * sizeof(Totals) <= kWorkspaceBytes);
   auto* totals = workspace<Totals>();
   for (int part = 0; part < parts; ++part) totals[part] = {};
-  const auto add_group = [&]<class Group>(const Group& group, const Arrays<T>& arrays, int part) {
-    GroupLoss<T, Group>(call, group, arrays).forward(totals[part]);
+  const auto add_group = [&]<class Group>(const Group& group, Vec<T>* a, Vec<T>* b, int part) {
+    GroupLoss<T, Group>(call, group, a, b).forward(totals[part]);
   };
   if (is_nll) {
     nll_forward<T>(call, parts, totals);
-  } else if (const Status status = for_lines(call.lines, parts, arrays_of<T>(call, nullptr), add_group);
-             status != Status::ok) {
+  } else if (const Status status = for_panels<T>(call.lines, parts, add_group); status != Status::ok) {
     return status;
   }
   double loss = 0, divisor = 0;
@@ -288,10 +321,10 @@ Status class_loss(const ClassLossCall& call) {
 Status class_loss_backward(const ClassLossCall& call) {
   return with_float(call.dtype, [&]<class T>(T) {
     if (call.scores == Scores::log_probabilities) return nll_backward<T>(call), Status::ok;
-    return for_lines(call.lines, parts_for_lines(call.lines, 6), arrays_of<T>(call, call.out),
-                     [&]<class Group>(const Group& group, const Arrays<T>& arrays, int) {
-                       GroupLoss<T, Group>(call, group, arrays).backward();
-                     });
+    return for_panels<T>(call.lines, parts_for_lines(call.lines, 6),
+                         [&]<class Group>(const Group& group, Vec<T>* a, Vec<T>* b, int) {
+                           GroupLoss<T, Group>(call, group, a, b).backward();
+                         });
   });
 }
 

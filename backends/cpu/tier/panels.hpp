@@ -1,32 +1,167 @@
 #pragma once
 
-// Lines that lie across memory. One vector of them would use a sliver of many distant pages, and evict itself from the
-// cache between passes. So a panel of many neighbouring lines is copied to a compact buffer, and walked class by class.
+// The groups of lines on which softmax and the class losses are written, for any axis. A kernel makes several passes
+// over a line, and each must wait for the result of the one before. So a group holds many lines, and each pass goes
+// over all of them, which keeps the processor busy.
 
+#include "../../formulas/losses.hpp"
 #include "lines.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
 
-/// A group of up to kMostLines lines, which keeps several vectors for each value per line. See lines.hpp.
-template <class T>
-struct Panel {
+/// What the groups have in common: `count` lines from `position` on, and values that there is one of per line.
+template <class T, int64_t kMost>
+struct LineGroup {
   using V = Vec<T>;
-  static constexpr int64_t kMostLines = 1024 / sizeof(T), kLongestCopied = 1 << 15;
-  int64_t length, inner, position, count;
+  static constexpr int64_t kMostLines = kMost;
+  int64_t length, position, count;
+
+  /// Only the vectors that hold the group's lines are set.
+  struct PerLine {
+    alignas(sizeof(V)) T values[kMost];
+    REEL_INLINE V vector(int64_t line) const { return V::load(values + line); }
+    REEL_INLINE void set_vector(int64_t line, V v) { v.store(values + line); }
+  };
+
+  /// Computes a value per line from others, a vector at a time.
+  template <class F, class... Values>
+  REEL_INLINE PerLine per_line(F f, const Values&... values) const {
+    PerLine result;
+    int64_t line = 0;
+    do result.set_vector(line, f(values.vector(line)...));
+    while (kMost > V::kWidth && (line += V::kWidth) < count);
+    return result;
+  }
+  REEL_INLINE PerLine filled(V value) const {
+    return per_line([&]() REEL_LAMBDA { return value; });
+  }
+  /// `f(line)` for each line.
+  template <class F>
+  REEL_INLINE PerLine one_by_one(F f) const {
+    PerLine result;
+    result.set_vector((count - 1) & -V::kWidth, 0);
+    for (int64_t line = 0; line < count; ++line) result.values[line] = f(line);
+    return result;
+  }
+
+  REEL_INLINE PerLine load_positions(const T* array) const {
+    PerLine result;
+    int64_t line = 0;
+    do result.set_vector(line, V::load(array + position + line, smaller(V::kWidth, count - line)));
+    while (kMost > V::kWidth && (line += V::kWidth) < count);
+    return result;
+  }
+  REEL_INLINE void store_positions(T* array, const PerLine& v) const {
+    for (int64_t line = 0; line < smaller(count, kMost); line += V::kWidth)
+      v.vector(line).store(array + position + line, smaller(V::kWidth, count - line));
+  }
+};
+
+/// See formulas/losses.hpp.
+template <class PerLine>
+struct Summary {
+  PerLine top, rest;
+};
+
+/// What a vector of entries adds to `rest`. The first top entry that each lane meets stays out of the sum, and `met`
+/// then becomes 1. It also hands exp(shifted(value, top)) to `keep`.
+template <class V, class Keep>
+REEL_INLINE V rest_term(V value, V top, V& met, Keep keep) {
+  const V power = exp(value - top), term = select(value == top, met, power);
+  keep(select(value == top, 1, power));
+  met = select(value == top, 1, met);
+  return term;
+}
+
+/// Rows of an array, worked on where they lie. A vector holds successive classes of one row.
+template <class T, class Base = LineGroup<T, Vec<T>::kWidth>>
+struct Rows : Base {
+  using V = Vec<T>;
+  using Base::length, Base::position, Base::count, typename Base::PerLine;
+
+  /// One vector's worth of a group.
+  struct Cursor {
+    typename Along<T>::Cursor classes;
+    int64_t line, start;
+    REEL_INLINE V load(const T* rows) const { return classes.load(rows + start); }
+    REEL_INLINE void store(T* rows, V v) const { classes.store(rows + start, v); }
+    REEL_INLINE V per_class(const T* values) const { return classes.load(values); }
+    /// The part of a value per line that belongs to the cursor's lanes.
+    REEL_INLINE V of(const PerLine& v) const { return v.values[line]; }
+  };
+
+  /// What cursors load the array through.
+  REEL_INLINE const T* read(const T* array, V* /*buffer*/) const { return array + position * length; }
+  /// The same for one pass.
+  REEL_INLINE const T* read_once(const T* array, V* buffer) const { return read(array, buffer); }
+  /// What cursors store to. The array has the values after `commit`.
+  REEL_INLINE T* write(T* array, V* /*buffer*/) const { return array + position * length; }
+  REEL_INLINE void commit(T* /*array*/, const V* /*buffer*/) const {}
+  /// Class k of one line, in what `read` or `write` gave.
+  template <class Element>
+  REEL_INLINE Element& entry(Element* rows, int64_t line, int64_t k) const {
+    return rows[line * length + k];
+  }
+
+  /// For a pass that is bound by arithmetic, which can meanwhile load the next group of an array.
+  REEL_INLINE void fetch_next(const T* rows, Cursor at) const {
+    prefetch(rows, count * length + at.start + at.classes.offset);
+  }
+
+  template <class F>
+  REEL_INLINE void each(F f) const {
+    for (int64_t line = 0; line < count; ++line) {
+      row().each([&](auto classes) REEL_LAMBDA { f(Cursor{classes, line, line * length}); });
+    }
+  }
+  template <class F>
+  REEL_INLINE PerLine sum(F term) const {
+    return this->one_by_one([&](int64_t line) REEL_LAMBDA { return row_sum(line, term); });
+  }
+
+  /// Also hands each exp(shifted(x, top)) to `keep(cursor, value)`.
+  template <class Keep>
+  REEL_INLINE Summary<PerLine> summarise(const T* x, Keep keep) const {
+    const PerLine tops = this->one_by_one([&](int64_t line) REEL_LAMBDA {
+      V top = -formula::kInfinity;
+      row().each([&](auto at) REEL_LAMBDA { top = fast_max(top, at.valid(at.load(x + line * length), top)); });
+      return top.largest().first();
+    });
+    return {tops, this->one_by_one([&](int64_t line) REEL_LAMBDA {
+              const V top = tops.values[line];
+              V met = 0;
+              const T others = row_sum(line, [&](Cursor at) REEL_LAMBDA {
+                fetch_next(x, at);
+                const V value = at.classes.valid(at.load(x), __builtin_nan(""));  // The padding is no top entry.
+                return rest_term(value, top, met, [&](V power) REEL_LAMBDA { keep(at, power); });
+              });
+              return others + (met.total().first() - 1);
+            })};
+  }
+
+ private:
+  REEL_INLINE Along<T> row() const { return {length, 0}; }
+  template <class F>
+  REEL_INLINE T row_sum(int64_t line, F term) const {
+    return row().sum([&](auto classes) REEL_LAMBDA { return term(Cursor{classes, line, line * length}); }).first();
+  }
+};
+
+/// Lines that lie across memory, or short rows. A vector holds one class of several lines. One vector of lines would
+/// use a sliver of many distant pages, and evict itself from the cache between passes. So a panel of many neighbouring
+/// lines is copied to a compact buffer, and walked class by class. Its members mean what those of Rows do.
+template <class T, class Base = LineGroup<T, 1024 / sizeof(T)>>
+struct Panel : Base {
+  using V = Vec<T>;
+  using Base::length, Base::position, Base::count, typename Base::PerLine;
+  static constexpr int64_t kLongestCopied = 1 << 15;
+  int64_t inner;
   int64_t first;   ///< Where the first line starts.
   int64_t stride;  ///< Between the classes in a buffer, or 0 if the lines are too long to copy.
   bool one_run;    ///< Whether each class of all the lines is adjacent in the array.
 
-  struct PerLine {
-    V vectors[kMostLines / V::kWidth];
-    PerLine() = default;
-    REEL_INLINE PerLine(double value) {
-      for (V& vector : vectors) vector = value;
-    }
-  };
-
   /// The panel's part of an array, there or in a buffer.
-  struct Rows {
+  struct View {
     T* data;
     int64_t stride;
     const T* origin;  ///< In the array.
@@ -34,32 +169,86 @@ struct Panel {
 
   struct Cursor {
     int64_t k, line, lanes;
-    REEL_INLINE V load(const Rows& rows) const { return V::load(rows.data + k * rows.stride + line, lanes); }
-    REEL_INLINE void store(const Rows& rows, V v) const { v.store(rows.data + k * rows.stride + line, lanes); }
-    REEL_INLINE V valid(V v, V /*padding*/) const { return v; }
-    REEL_INLINE V& of(PerLine& values) const { return values.vectors[static_cast<uint64_t>(line) / V::kWidth]; }
-    REEL_INLINE V of(const PerLine& values) const { return values.vectors[static_cast<uint64_t>(line) / V::kWidth]; }
+    REEL_INLINE V load(const View& view) const { return V::load(view.data + k * view.stride + line, lanes); }
+    REEL_INLINE void store(const View& view, V v) const { v.store(view.data + k * view.stride + line, lanes); }
+    REEL_INLINE V per_class(const T* values) const { return values[k]; }
+    REEL_INLINE V of(const PerLine& v) const { return v.vector(line); }
   };
 
-  REEL_INLINE Rows in_place(const T* array) const { return {const_cast<T*>(array) + first, inner, array + first}; }
-  REEL_INLINE Rows in_buffer(const T* array, V* buffer) const {
-    return stride == 0 ? in_place(array) : Rows{reinterpret_cast<T*>(buffer), stride, array + first};
-  }
-
-  REEL_INLINE Rows read(const T* array, V* buffer) const {
+  REEL_INLINE View read(const T* array, V* buffer) const {
     if (stride > 0) copy<true>(array, reinterpret_cast<T*>(buffer));
     return in_buffer(array, buffer);
   }
-  REEL_INLINE Rows read_once(const T* array, V* buffer) const {
+  REEL_INLINE View read_once(const T* array, V* buffer) const {
     return one_run ? in_place(array) : read(array, buffer);
   }
-  REEL_INLINE Rows write(T* array, V* buffer) const { return one_run ? in_place(array) : in_buffer(array, buffer); }
+  REEL_INLINE View write(T* array, V* buffer) const { return one_run ? in_place(array) : in_buffer(array, buffer); }
   REEL_INLINE void commit(T* array, const V* buffer) const {
     if (!one_run) copy<false>(reinterpret_cast<const T*>(buffer), array);
+  }
+  REEL_INLINE T& entry(const View& view, int64_t line, int64_t k) const { return view.data[k * view.stride + line]; }
+
+  REEL_INLINE void fetch_next(const View& view, Cursor at) const {
+    prefetch(view.origin, (count < inner ? at.k * inner + count : (length + at.k) * count) + at.line);
+  }
+
+  template <class F>
+  REEL_INLINE void each(F f) const {
+    for (int64_t k = 0; k < length; ++k) at_class(k, f);
+  }
+  /// Adds in blocks of blocks, as `in_blocks` does.
+  template <class F>
+  REEL_INLINE PerLine sum(F term) const {
+    constexpr int64_t kBlock = 64;
+    PerLine block = this->filled(0);
+    const auto carry = [&](PerLine& from, PerLine& to, bool is_first) REEL_LAMBDA {
+      for (int64_t line = 0; line < count; line += V::kWidth) {
+        to.set_vector(line, is_first ? from.vector(line) : to.vector(line) + from.vector(line));
+        from.set_vector(line, 0);
+      }
+    };
+    PerLine blocks, total;
+    for (int64_t k = 0; k < length; ++k) {
+      at_class(k, [&](Cursor at) REEL_LAMBDA { block.set_vector(at.line, at.of(block) + term(at)); });
+      const bool last = k + 1 == length;
+      if (last || (k + 1) % kBlock == 0) carry(block, blocks, k < kBlock);
+      if (last || (k + 1) % (kBlock * kBlock) == 0) carry(blocks, total, k < kBlock * kBlock);
+    }
+    return total;
+  }
+
+  template <class Keep>
+  REEL_INLINE Summary<PerLine> summarise(const View& x, Keep keep) const {
+    Summary<PerLine> lines;
+    lines.top = this->filled(-formula::kInfinity);
+    each([&](Cursor at) REEL_LAMBDA { lines.top.set_vector(at.line, fast_max(at.of(lines.top), at.load(x))); });
+    PerLine met = this->filled(0);
+    const PerLine others = sum([&](Cursor at) REEL_LAMBDA {
+      fetch_next(x, at);
+      V seen = at.of(met);
+      const V term = rest_term(at.load(x), at.of(lines.top), seen, [&](V power) REEL_LAMBDA { keep(at, power); });
+      met.set_vector(at.line, seen);
+      return term;
+    });
+    lines.rest = this->per_line([](V sum, V seen) REEL_LAMBDA { return sum + (seen - 1); }, others, met);
+    return lines;
+  }
+
+ private:
+  REEL_INLINE View in_place(const T* array) const { return {const_cast<T*>(array) + first, inner, array + first}; }
+  REEL_INLINE View in_buffer(const T* array, V* buffer) const {
+    return stride == 0 ? in_place(array) : View{reinterpret_cast<T*>(buffer), stride, array + first};
+  }
+
+  template <class F>
+  REEL_INLINE void at_class(int64_t k, F f) const {
+    for_vectors<T>(count, [&](int64_t line, int64_t lanes) REEL_LAMBDA { f(Cursor{k, line, lanes}); });
   }
 
   template <bool kToBuffer>
   void copy(const T* from, T* to) const {
+    if (inner == 1 && kToBuffer) return gather_columns(from + first, length, count, length, to, stride);
+    if (inner == 1) return scatter_columns(from, stride, count, length, to + first, length);
     const int64_t classes = length, step = inner, buffer_step = stride;
     for (int64_t line = 0, start = first, run = smaller(count, step - position % step); line < count;) {
       const auto move = [&](int64_t k, int64_t j, int64_t lanes) REEL_LAMBDA {
@@ -75,48 +264,23 @@ struct Panel {
       run = smaller(count - line, step);
     }
   }
-
-  REEL_INLINE void fetch_next(const Rows& rows, Cursor at) const {
-    prefetch(rows.origin, count < inner ? at.k * inner + at.line + count : (length + at.k) * count + at.line);
-  }
-
-  template <class F>
-  REEL_INLINE void at_class(int64_t k, F f) const {
-    for_vectors<T>(count, [&](int64_t line, int64_t lanes) REEL_LAMBDA { f(Cursor{k, line, lanes}); });
-  }
-  template <class F>
-  REEL_INLINE void each(F f) const {
-    for (int64_t k = 0; k < length; ++k) at_class(k, f);
-  }
-  template <class F>
-  REEL_INLINE PerLine sum(F term) const {
-    const auto add = [&](PerLine& total, auto addend, int64_t k = 0) REEL_LAMBDA {
-      at_class(k, [&](Cursor at) REEL_LAMBDA { at.of(total) = at.of(total) + addend(at); });
-    };
-    return in_blocks<PerLine>(
-        length, [&](PerLine& total, int64_t k) REEL_LAMBDA { add(total, term, k); },
-        [&](PerLine& total, const PerLine& part)
-            REEL_LAMBDA { add(total, [&](Cursor at) REEL_LAMBDA { return at.of(part); }); });
-  }
-  template <class F, class... Values>
-  REEL_INLINE PerLine per_line(F f, const Values&... values) const {
-    PerLine result = 0;
-    for (Cursor at{}; at.line < count; at.line += V::kWidth) at.of(result) = f(at.of(values)...);
-    return result;
-  }
-  REEL_INLINE static V finish_sum(V v) { return v; }
-  REEL_INLINE static V finish_max(V v) { return v; }
-
-  REEL_INLINE void store_positions(T* values, const PerLine& v) const {
-    at_class(0, [&](Cursor at) REEL_LAMBDA { at.of(v).store(values + position + at.line, at.lanes); });
-  }
 };
 
-/// Calls `visit(panel, buffer, second buffer, part)` until every line has been in one panel.
+/// Calls `visit(group, buffer, second buffer, part)` until every line has been in one group.
 template <class T, class Visit>
 REEL_INLINE Status for_panels(const Lines& lines, int parts, Visit visit) {
-  constexpr int64_t kWidth = Vec<T>::kWidth, kBufferElements = (24 << 10) / sizeof(T), kShortestRun = 64;
+  constexpr int64_t kWidth = Vec<T>::kWidth, kShortestRun = 64, kShortestRow = 32;
+  constexpr int64_t kRowElements = (4 << 10) / sizeof(T), kBufferElements = (24 << 10) / sizeof(T);
   const int64_t length = lines.length, inner = lines.inner, positions = lines.outer * inner;
+  if (inner == 1 && (length >= kShortestRow || 2 * positions <= kWidth)) {
+    const int64_t together = smaller(kWidth, ceil_div(kRowElements, length));
+    parallel_for(positions, parts, [&](int64_t begin, int64_t end, int part) {
+      for (int64_t row = begin; row < end; row += together) {
+        visit(Rows<T>{{length, row, smaller(together, end - row)}}, nullptr, nullptr, part);
+      }
+    });
+    return Status::ok;
+  }
   const int64_t fitting = ceil_div(kBufferElements / length + 1, kWidth) * kWidth;
   const int64_t least = length <= 1024 ? kShortestRun : kWidth;
   const int64_t width = fitting < least ? least : smaller(fitting, Panel<T>::kMostLines);
@@ -130,47 +294,12 @@ REEL_INLINE Status for_panels(const Lines& lines, int parts, Visit visit) {
     for (int64_t position = begin * kWidth, stop = smaller(end * kWidth, positions); position < stop;) {
       const int64_t i = position % inner;
       const int64_t count = smaller(joins_runs ? width : smaller(width, inner - i), stop - position);
-      visit(Panel<T>{length, inner, position, count, (position - i) * length + i, stride, i + count <= inner}, buffer,
+      visit(Panel<T>{{length, position, count}, inner, (position - i) * length + i, stride, i + count <= inner}, buffer,
             buffer + length * stride / kWidth, part);
       position += count;
     }
   });
   return starved ? Status::out_of_memory : Status::ok;
-}
-
-/// What a kernel reads and writes, all shaped like its lines. Any but `x` may be null.
-template <class T>
-struct Arrays {
-  const T* x;
-  const T* other;
-  T* out;
-};
-
-/// For kernels that work on one vector of lines at a time. Calls `visit(group, arrays, part)` until every line has been
-/// in one group. The group's places are in those arrays.
-template <class T, class Visit>
-REEL_INLINE Status for_lines(const Lines& lines, int parts, const Arrays<T>& arrays, Visit visit) {
-  using V = Vec<T>;
-  if (lines.inner == 1) {
-    for_groups<T>(lines, parts, [&](const auto& group, int part) { visit(group, arrays, part); });
-    return Status::ok;
-  }
-  return for_panels<T>(lines, parts, [&](const Panel<T>& panel, V* buffer, V* second_buffer, int part) {
-    const auto x = panel.read(arrays.x, buffer);
-    const auto other = arrays.other ? panel.read(arrays.other, second_buffer) : x;
-    V* last = arrays.other ? second_buffer : buffer;  // The result overwrites it, element by element.
-    const auto out = arrays.out ? panel.in_buffer(arrays.out, last) : x;
-    const Arrays<T> seen{x.data, arrays.other ? other.data : nullptr, arrays.out ? out.data : nullptr};
-    for_vectors<T>(panel.count, [&](int64_t line, int64_t lanes) {
-      for (int64_t k = 0; k < panel.length; ++k) {
-        panel.fetch_next(x, {k, line, lanes});
-        if (arrays.other) panel.fetch_next(other, {k, line, lanes});
-        if (arrays.out) panel.fetch_next(out, {k, line, lanes});
-      }
-      visit(Across<T>{{}, panel.length, panel.position + line, static_cast<int>(lanes), line, x.stride}, seen, part);
-    });
-    if (arrays.out && panel.stride > 0) panel.template copy<false>(out.data, arrays.out);
-  });
 }
 
 }  // namespace reel::detail::cpu::REEL_TIER

@@ -9,20 +9,20 @@ void forward(const SoftmaxCall& call, const Group group, Vec<T>* buffer) {
   const auto x = group.read(static_cast<const T*>(call.values), buffer);
   T* const result = static_cast<T*>(call.out);
   if (call.op == SoftmaxOp::logsumexp) {
-    const auto line = summarise<T>(group, x);
+    const auto line = group.summarise(x, [](auto, V) REEL_LAMBDA {});
     return group.store_positions(
         result, group.per_line([](V top, V rest) REEL_LAMBDA { return top + log1p(rest); }, line.top, line.rest));
   }
   const auto out = group.write(result, buffer);
   if (call.op == SoftmaxOp::softmax) {
-    const auto line = summarise<T>(group, x, [&](auto at, V power) REEL_LAMBDA {
+    const auto line = group.summarise(x, [&](auto at, V power) REEL_LAMBDA {
       group.fetch_next(out, at);
       at.store(out, power);
     });
     const auto scale = group.per_line([](V rest) REEL_LAMBDA { return 1 / (1 + rest); }, line.rest);
     group.each([&](auto at) REEL_LAMBDA { at.store(out, at.load(out) * at.of(scale)); });
   } else {
-    const auto line = summarise<T>(group, x, [&](auto at, V) REEL_LAMBDA { group.fetch_next(out, at); });
+    const auto line = group.summarise(x, [&](auto at, V) REEL_LAMBDA { group.fetch_next(out, at); });
     const auto log_sum = group.per_line([](V rest) REEL_LAMBDA { return log1p(rest); }, line.rest);
     group.each([&](auto at) REEL_LAMBDA {
       at.store(out, formula::log_probability(at.load(x), at.of(line.top), at.of(log_sum)));
@@ -54,31 +54,19 @@ void backward(const SoftmaxCall& call, const Group group, Vec<T>* buffer, Vec<T>
   group.commit(static_cast<T*>(call.out), buffer);
 }
 
-/// Calls `visit(group, buffer, second buffer)` until every line has been in one group.
-template <class T, class Visit>
-REEL_INLINE Status for_any_groups(const Lines& lines, Visit visit) {
-  const int parts = parts_for_lines(lines, 6);
-  if (lines.inner > 1) {
-    return for_panels<T>(lines, parts, [&](const Panel<T>& panel, Vec<T>* a, Vec<T>* b, int) { visit(panel, a, b); });
-  }
-  for_groups<T>(lines, parts, [&](const auto& group, int /*part*/) {
-    LineBuffer<T> a, b;
-    visit(group, a, b);
-  });
-  return Status::ok;
-}
-
 }  // namespace
 
 Status softmax(const SoftmaxCall& call) {
   return with_float(call.dtype, [&]<class T>(T) {
-    return for_any_groups<T>(call.lines, [&](const auto& group, Vec<T>* a, Vec<T>*) { forward(call, group, a); });
+    return for_panels<T>(call.lines, parts_for_lines(call.lines, 6),
+                         [&](const auto& group, Vec<T>* a, Vec<T>*, int) { forward(call, group, a); });
   });
 }
 
 Status softmax_backward(const SoftmaxCall& call) {
   return with_float(call.dtype, [&]<class T>(T) {
-    return for_any_groups<T>(call.lines, [&](const auto& group, Vec<T>* a, Vec<T>* b) { backward(call, group, a, b); });
+    return for_panels<T>(call.lines, parts_for_lines(call.lines, 6),
+                         [&](const auto& group, Vec<T>* a, Vec<T>* b, int) { backward(call, group, a, b); });
   });
 }
 

@@ -1,5 +1,7 @@
 // What the kernels promise at sizes that the op table does not reach.
 
+#include <cmath>
+
 #include "../support/checks.hpp"
 
 namespace test {
@@ -55,6 +57,69 @@ TEST_CASE("products are exact across their blocks, for every transposition" * do
         CHECK(equal(matmul(operand(a, turned % 2 == 1), operand(b, turned >= 2)), expected));
       }
     }
+  }
+}
+
+TEST_CASE("narrow products and single rows are exact, with a bias and when they add to a gradient") {
+  manual_seed(7);
+  for (const int64_t rows : {1, 3, 7, 15, 19, 37}) {
+    for (const auto& [depth, width] :
+         {std::pair{2, 1}, {7, 2}, {9, 3}, {16, 4}, {70, 1}, {70, 2}, {100, 21}, {3, 150}}) {
+      const Tensor x = randint(-3, 4, {rows, depth}), w = randint(-3, 4, {width, depth}), b = randint(-3, 4, {width});
+      const Tensor upstream = randint(-3, 4, {rows, width});
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        INFO(rows, " by ", depth, " by ", width, " in ", dtype);
+        const auto leaf = [&](const Tensor& t) { return t.to(device()).to(dtype).set_requires_grad(); };
+        const Tensor input = leaf(x), weight = leaf(w), bias = leaf(b);
+        for (int turn = 0; turn < 2; ++turn) {
+          const Tensor y = nn::linear(input, weight, bias);
+          CHECK(equal(y, matmul(x, w.transpose(0, 1)) + b));
+          (y * upstream.to(device())).sum().backward();
+        }
+        CHECK(equal(input.grad(), 2 * matmul(upstream, w)));
+        CHECK(equal(weight.grad(), 2 * matmul(upstream.transpose(0, 1), x)));
+      }
+    }
+  }
+}
+
+TEST_CASE("a shallow product has the same bits however it is split" * doctest::skip(device().is_cuda())) {
+  manual_seed(8);
+  for (const Shape& sizes : {Shape{40, 20, 2}, Shape{40, 300, 1}, Shape{40, 500, 20}, Shape{12, 500, 130}}) {
+    INFO(sizes);
+    const Tensor a = randn({sizes[0], sizes[1]}), b = randn({sizes[2], sizes[1]}).transpose(0, 1), whole = matmul(a, b);
+    for (int64_t row = 0; row < sizes[0]; row += 4) {
+      CHECK(equal(matmul(a.slice(0, row, row + 4), b), whole.slice(0, row, row + 4)));
+    }
+    if (sizes[2] > 3) CHECK(equal(matmul(a, b.clone()), whole));
+  }
+  // Seven threads leave the last one three rows, which alone would go by dot products.
+  const Tensor a = randn({27, 500}), b = randn({111, 500}).transpose(0, 1);
+  const auto with_threads = [&](int count) {
+    const Threads threads(count);
+    return matmul(a, b);
+  };
+  for (const int count : {2, 7}) CHECK(equal(with_threads(count), with_threads(1)));
+}
+
+TEST_CASE("rows of any width give what each gives alone") {
+  manual_seed(9);
+  for (const int64_t classes : {1, 2, 3, 5, 10, 31, 32, 70}) {
+    INFO(classes);
+    const int64_t rows = 301;
+    const Tensor x = randn({rows, classes}, here({}, true)), labels = randint(classes, {rows}, here());
+    labels[299].fill_(-100);
+    const nn::ClassLossOptions options{
+        .weight = rand({classes}, here()), .label_smoothing = 0.1, .reduction = Reduction::none};
+    const auto outcome = [&](int64_t first, int64_t end) {
+      const Tensor scores = x.slice(0, first, end),
+                   loss = nn::cross_entropy(scores, labels.slice(0, first, end), options);
+      const Tensor y = log_softmax(scores, 1) * softmax(scores, 1) + loss.unsqueeze(1);
+      return cat({y, grad(y.sum(), {x})[0].slice(0, first, end)}, 1);
+    };
+    const Tensor all = outcome(0, rows);
+    for (const int64_t row : {0, 13, 255, 256, 299, 300})
+      CHECK(close(all.slice(0, row, row + 1), outcome(row, row + 1), 1e-5, 1e-5));
   }
 }
 
@@ -139,11 +204,41 @@ TEST_CASE("single precision functions are within a few roundings everywhere") {
   // The CUDA C++ Programming Guide allows expf 2 ulp, counted from the correctly rounded result.
   const double exp_error = device().is_cuda() ? 2.5 * std::numeric_limits<float>::epsilon() : 2e-7;
   check([](auto& x) { return exp(x); }, -87, 88.7, exp_error);
+  for (const double reach : {1e-30, 0.3, 12.0, 1e4, 2e6, 1e38}) {
+    INFO(reach);
+    check([](auto& x) { return sin(x); }, -reach, reach, 3e-7);
+    check([](auto& x) { return cos(x); }, -reach, reach, 3e-7);
+    check([](auto& x) { return tanh(x); }, -reach, reach, 4e-7);
+    check([](auto& x) { return erf(x); }, -reach, reach, 3e-7);
+  }
   check([](auto& x) { return pow(x, x / 2); }, 0, 45, 2e-7);
   check([](auto& x) { return pow(x, 5); }, -9, 9, 2e-7);
   check([](auto& x) { return nn::gelu(x); }, -3, 10, 1e-6);
   check([](auto& x) { return nn::softplus(x); }, -80, 20, 4e-7);
   CHECK(equal(pow(2, arange(20, here(DType::f32))), pow(2, arange(20, {DType::f64}))));
+}
+
+TEST_CASE("single precision functions keep their limits and signs, whatever their neighbours hold") {
+  const Tensor x =
+      make({0., -0., 1e-40, 0.4, -2.5, 20., -20., 88.72, 88.73, -200., 3e6, -3e38, HUGE_VAL, -HUGE_VAL, NAN});
+  const std::function<Tensor(const Tensor&)> functions[] = {
+      [](auto& v) { return sin(v); }, [](auto& v) { return cos(v); }, [](auto& v) { return tanh(v); },
+      [](auto& v) { return erf(v); }, [](auto& v) { return exp(v); }};
+  for (const auto& f : functions) {
+    const Tensor together = f(x), expected = f(x.to(DType::f64)).to(DType::f32);
+    for (int64_t i = 0; i < x.numel(); ++i) {
+      INFO("function ", &f - functions, " of ", x[i].item());
+      const double got = together[i].item(), alone = f(x[i]).item(), wanted = expected[i].item();
+      if (std::isnan(wanted)) {
+        CHECK((std::isnan(got) && std::isnan(alone)));
+        continue;
+      }
+      const bool is_limit = wanted == std::round(wanted) && (std::abs(wanted) <= 1 || std::isinf(wanted));
+      CHECK(got == alone);
+      CHECK((is_limit ? got == wanted : std::abs(got / wanted - 1) < 4e-7));
+      if (x[i].item() == 0) CHECK(std::signbit(got) == (wanted == 0 && i == 1));
+    }
+  }
 }
 
 TEST_CASE("powers of either zero are the C library's") {

@@ -339,7 +339,7 @@ class WeightWorker {
   /// A panel of y, where it lies if it is dense or is read only a few times.
   Operand<T> whole_vectors(const T* y, int64_t pixels, const PixelPanel& panel, int64_t rows) const {
     const int64_t stride = s_.groups * s_.lanes, width = panel.width, padded = panel.padded;
-    if (width == padded && (stride == width || rows <= 16)) return {y, stride, 1};
+    if (width == padded && (stride == width || rows <= 32)) return {y, stride, 1};
     T* to = packed_;
     for (int64_t p = 0; p < pixels; ++p, y += stride, to += padded) {
       for_vectors<T>(width, [&](int64_t j, int64_t lanes) REEL_LAMBDA { V::load(y + j, lanes).store(to + j); });

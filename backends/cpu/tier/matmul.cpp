@@ -40,7 +40,7 @@ void multiply_in_parts(const Product<T>& whole, int parts) {
       mine.a = whole.a.from(first, 0);
       mine.out += first * whole.out_stride;
     }
-    multiply(mine);
+    multiply_part(mine, suits_dots(whole));
   });
 }
 

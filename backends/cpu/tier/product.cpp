@@ -40,15 +40,31 @@ REEL_INLINE int64_t padded_panel(int64_t columns) {
   return ceil_div(smaller(kPanelWidth<T>, columns), Vec<T>::kWidth) * Vec<T>::kWidth;
 }
 
+/// The strip whose corner is at (i, j) of the result, over the depths [front, front + depth).
+template <class T>
+REEL_INLINE Strip<T> strip_at(const Product<T>& p, int64_t i, int64_t j, int64_t width, int64_t front, int64_t depth,
+                              Operand<T> a, Operand<T> b) {
+  T* out = p.out + i * p.out_stride + j;
+  const bool adds = p.accumulate || front > 0;
+  return {depth,
+          width,
+          a,
+          b.data,
+          b.row_stride,
+          out,
+          p.out_stride,
+          adds ? out : (p.bias ? p.bias + j : nullptr),
+          adds ? p.out_stride : 0};
+}
+
 template <class T>
 void multiply_packed(const Product<T>& p) {
   for (int64_t j = 0; j < p.n; j += kPanelWidth<T>) {
     const int64_t stride = padded_panel<T>(p.n - j);
     for (int64_t front = 0; front < p.k; front += kBlockDepth) {
-      const bool adds = p.accumulate || front > 0;
-      strip<T>({smaller(kBlockDepth, p.k - front), smaller(kPanelWidth<T>, p.n - j), p.a.from(0, front),
-                p.packed + j * p.k + front * stride, stride, p.out + j, p.out_stride,
-                adds ? p.out + j : (p.bias ? p.bias + j : nullptr), adds ? p.out_stride : 0},
+      const Operand<T> b{p.packed + j * p.k + front * stride, stride, 1};
+      strip<T>(strip_at(p, 0, j, smaller(kPanelWidth<T>, p.n - j), front, smaller(kBlockDepth, p.k - front),
+                        p.a.from(0, front), b),
                p.m);
     }
   }
@@ -64,6 +80,12 @@ REEL_INLINE void block(const Product<T>& p, int64_t left, int64_t right, int64_t
   const bool panel_stays = depth * kPanel * sizeof(T) <= 24 << 10 && row_bytes % 64 == 0 && row_bytes % 512 != 0;
   const bool in_place =
       p.b.column_stride == 1 && (p.m <= 8 || depth * row_bytes <= 32 << 10 || (panel_stays && p.m <= kTransposedRows));
+  // A single row has too few sums in one panel to keep the multipliers busy.
+  constexpr int kRowVectors = 8;
+  for (; p.m == 1 && in_place && left + kRowVectors * Vec<T>::kWidth <= right; left += kRowVectors * Vec<T>::kWidth) {
+    tile<T, Addressing::strided, 1, kRowVectors>(
+        strip_at(p, 0, left, kRowVectors * Vec<T>::kWidth, front, depth, p.a.from(0, front), p.b.from(front, left)), 0);
+  }
   const auto padded = [&](int64_t j) REEL_LAMBDA { return padded_panel<T>(right - j); };
   const auto is_packed = [&](int64_t j) REEL_LAMBDA { return !in_place || j + padded(j) > right; };
   for (int64_t j = left; j < right; j += kPanel) {
@@ -85,20 +107,15 @@ REEL_INLINE void block(const Product<T>& p, int64_t left, int64_t right, int64_t
       a = {gathered, 1, kTransposedRows};
     }
     for (int64_t j = left; j < right; j += kPanel) {
-      T* out = p.out + i * p.out_stride + j;
-      const bool adds = p.accumulate || front > 0;
-      strip<T>(
-          {depth, smaller(kPanel, right - j), a, is_packed(j) ? packed + (j - left) * depth : p.b.from(front, j).data,
-           is_packed(j) ? padded(j) : p.b.row_stride, out, p.out_stride, adds ? out : (p.bias ? p.bias + j : nullptr),
-           adds ? p.out_stride : 0},
-          rows);
+      const Operand<T> b = is_packed(j) ? Operand<T>{packed + (j - left) * depth, padded(j), 1} : p.b.from(front, j);
+      strip<T>(strip_at(p, i, j, smaller(kPanel, right - j), front, depth, a, b), rows);
     }
   }
 }
 
-/// Dot products of one row with `kCount` others, all adjacent along the depth. Nothing is packed.
+/// Dot products of one row with `kCount` others, all adjacent along the depth, with their lanes not yet added up.
 template <class T, int kCount>
-REEL_INLINE void dots(const T* one, const T* others, int64_t stride, int64_t depth, T* results) {
+REEL_INLINE void dots(const T* one, const T* others, int64_t stride, int64_t depth, Vec<T>* results) {
   using V = Vec<T>;
   V totals[kCount] = {};
   for (int64_t front = 0; front < depth; front += kBlockDepth * V::kWidth) {
@@ -112,49 +129,91 @@ REEL_INLINE void dots(const T* one, const T* others, int64_t stride, int64_t dep
     for (int c = 0; c < kCount; ++c) totals[c] = totals[c] + sums[c];
   }
   REEL_UNROLL
-  for (int c = 0; c < kCount; ++c) results[c] = totals[c].total().first();
+  for (int c = 0; c < kCount; ++c) results[c] = totals[c];
 }
 
-/// For a result with very few rows or columns, where a tile would be mostly padding or packing.
+/// Finds kWidth dot products before it adds up their lanes, since that takes fewer shuffles for all of them together.
 template <class T>
 void multiply_by_dots(const Product<T>& p) {
-  constexpr int kCount = 4;
+  using V = Vec<T>;
+  constexpr int kCount = smaller(4, V::kWidth);
   const bool few_rows = p.m <= p.n;
   const Operand<T> few = few_rows ? p.a : p.b.transposed(), many = few_rows ? p.b.transposed() : p.a;
-  const int64_t few_count = few_rows ? p.m : p.n, many_count = few_rows ? p.n : p.m;
-  for (int64_t x = 0; x < many_count;) {
-    const int count = x + kCount <= many_count ? kCount : 1;
-    for (int64_t y = 0; y < few_count; ++y) {
-      T results[kCount];
-      const T *one = few.from(y, 0).data, *others = many.from(x, 0).data;
-      count == 1 ? dots<T, 1>(one, others, 0, p.k, results)
-                 : dots<T, kCount>(one, others, many.row_stride, p.k, results);
-      for (int c = 0; c < count; ++c) {
-        const int64_t i = few_rows ? y : x + c, j = few_rows ? x + c : y;
-        T& out = p.out[i * p.out_stride + j];
-        out = results[c] + (p.accumulate ? out : (p.bias ? p.bias[j] : T{}));
+  const int64_t few_step = few_rows ? p.out_stride : 1, many_step = few_rows ? 1 : p.out_stride;
+  for (int64_t x = 0, many_count = few_rows ? p.n : p.m; x < many_count; x += V::kWidth) {
+    const int64_t count = smaller(V::kWidth, many_count - x);
+    for (int64_t y = 0; y < smaller(p.m, p.n); ++y) {
+      V sums[V::kWidth];
+      const T* one = few.from(y, 0).data;
+      int64_t c = 0;
+      for (; c + kCount <= count; c += kCount)
+        dots<T, kCount>(one, many.from(x + c, 0).data, many.row_stride, p.k, sums + c);
+      for (; c < count; ++c) dots<T, 1>(one, many.from(x + c, 0).data, 0, p.k, sums + c);
+      V results = 0;
+      if (count > V::kWidth / 4) {
+        for (; c < V::kWidth; ++c) sums[c] = 0;
+        results = V::totals(sums);
+      } else {
+        for (c = 0; c < count; ++c) results = select(V::iota() == static_cast<double>(c), sums[c].total(), results);
       }
+      if (p.bias) results = results + (few_rows ? V::load(p.bias + x, count) : V(p.bias[y]));
+      T* out = p.out + x * many_step + y * few_step;
+      if (many_step == 1) {
+        (p.accumulate ? results + V::load(out, count) : results).store(out, count);
+        continue;
+      }
+      for (c = 0; c < count; ++c) out[c * many_step] = results.lanes[c] + (p.accumulate ? out[c * many_step] : T{});
     }
-    x += count;
   }
+}
+
+/// For a result of at most kColumns columns, which would leave most lanes of a tile idle. Here the vectors run down the
+/// columns. Each sum has the same order as in a tile.
+template <class T, int kColumns>
+[[gnu::noinline]] void multiply_narrow(const Product<T>& given) {
+  using V = Vec<T>;
+  const Product<T> p = given;
+  for_vectors<T>(p.m, [&](int64_t i, int64_t rows) REEL_LAMBDA {
+    V sums[V::kPiece] = {};
+    const auto for_columns = [&](auto update) REEL_LAMBDA {
+      REEL_UNROLL
+      for (int j = 0; j < kColumns; ++j) sums[j] = update(sums[j], smaller(j, p.n - 1));
+    };
+    read_columns(p.a.from(i, 0).data, p.a.row_stride, rows, p.k, [&](int64_t k, V column) REEL_LAMBDA {
+      for_columns([&](V sum, int64_t j) REEL_LAMBDA { return fma(column, *p.b.from(k, j).data, sum); });
+    });
+    T* out = p.out + i * p.out_stride;
+    if (p.bias) for_columns([&](V sum, int64_t j) REEL_LAMBDA { return sum + p.bias[j]; });
+    if (kColumns == 1) return (p.accumulate ? sums[0] + V::load(out, rows) : sums[0]).store(out, rows);
+    if (p.accumulate) {
+      V old[V::kPiece];
+      load_columns(out, p.out_stride, rows, p.n, old);
+      REEL_UNROLL
+      for (int j = 0; j < kColumns; ++j) sums[j] = sums[j] + old[j];
+    }
+    store_columns(sums, p.n, rows, out, p.out_stride);
+  });
 }
 
 }  // namespace
 
 template <class T>
-void multiply(const Product<T>& p) {
+void multiply_part(const Product<T>& p, bool by_dots) {
   constexpr int64_t kPanel = kPanelWidth<T>;
   if (p.packed) return multiply_packed(p);
-  if (p.a.column_stride == 1 && p.b.row_stride == 1 && smaller(p.m, p.n) <= 3 && p.k >= 32 * smaller(p.m, p.n)) {
-    return multiply_by_dots(p);
+  if (by_dots) return multiply_by_dots(p);
+  if (p.n <= Vec<T>::kPiece && p.m >= Vec<T>::kWidth && p.k <= kBlockDepth && p.a.column_stride == 1) {
+    return p.n == 1 && p.out_stride == 1 ? multiply_narrow<T, 1>(p) : multiply_narrow<T, Vec<T>::kPiece>(p);
   }
   if (p.n == 1 && p.m > 1 && p.a.row_stride == 1 && p.out_stride == 1 && !p.bias) {
     // A column of results is also a row, which fills the vectors.
-    return multiply<T>({1, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out, p.m, nullptr, p.accumulate});
+    return multiply_part<T>({1, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out, p.m, nullptr, p.accumulate},
+                            false);
   }
   T* packed = workspace<T>();
-  if (p.k <= kBlockDepth && p.n <= kPanel) return block(p, 0, p.n, 0, p.k, packed);
-  const int64_t blocks = ceil_div(p.k, p.a.column_stride == 1 ? kBlockDepth : kTransposedDepth);
+  const int64_t deepest = p.a.column_stride == 1 ? kBlockDepth : kTransposedDepth;
+  if (p.k <= deepest && p.n * p.k * int64_t{sizeof(T)} <= kPackedBytes / 2) return block(p, 0, p.n, 0, p.k, packed);
+  const int64_t blocks = ceil_div(p.k, deepest);
   const int64_t depth = smaller(p.k, ceil_div(ceil_div(p.k, blocks), 16) * 16);
   const int64_t width = kPackedBytes / int64_t{sizeof(T)} / depth / kPanel * kPanel;
   for (int64_t left = 0; left < p.n; left += width) {
@@ -173,7 +232,7 @@ void pack_for_reuse(Operand<T> b, int64_t k, int64_t n, T* packed) {
 
 template void pack_for_reuse(Operand<float> b, int64_t k, int64_t n, float* packed);
 template void pack_for_reuse(Operand<double> b, int64_t k, int64_t n, double* packed);
-template void multiply(const Product<float>& p);
-template void multiply(const Product<double>& p);
+template void multiply_part(const Product<float>& p, bool by_dots);
+template void multiply_part(const Product<double>& p, bool by_dots);
 
 }  // namespace reel::detail::cpu::REEL_TIER

@@ -26,9 +26,23 @@ struct Product {
   const T* packed = nullptr;  ///< If set, b as `pack_for_reuse` left it.
 };
 
+/// Whether the result has so few rows or columns that dot products beat tiles, which would be mostly padding or
+/// packing.
+template <class T>
+REEL_INLINE bool suits_dots(const Product<T>& p) {
+  return p.a.column_stride == 1 && p.b.row_stride == 1 && smaller(p.m, p.n) <= 3 && p.k >= 32 * smaller(p.m, p.n);
+}
+
+/// Computes some rows or columns of a product. Dot products add their terms in another order than tiles do, so
+/// `by_dots` is what `suits_dots` says of the whole. Then, for k below 512, no split changes a bit of the result.
+template <class T>
+void multiply_part(const Product<T>& part, bool by_dots);
+
 /// Computes a product in the calling thread's workspace, for matmul and for the kernels that are built on it.
 template <class T>
-void multiply(const Product<T>& product);
+REEL_INLINE void multiply(const Product<T>& product) {
+  multiply_part(product, suits_dots(product));
+}
 
 /// Prepares a b (k, n) that many products share. `packed` has room for k rows of n, rounded up to whole vectors.
 template <class T>

@@ -33,8 +33,9 @@ struct Strip {
   const int64_t *a_rows = nullptr, *a_depths = nullptr, *out_rows = nullptr;  ///< Unless the addressing is strided.
 };
 
+/// The first `done` of its rows are computed, but not stored.
 template <class T, Addressing kHow, int kRows, int kVectors>
-REEL_INLINE void tile(const Strip<T>& s, int64_t row) {
+REEL_INLINE void tile(const Strip<T>& s, int64_t row, int64_t done = 0) {
   using V = Vec<T>;
   constexpr bool kListed = kHow != Addressing::strided;
   V sums[kRows][kVectors];
@@ -63,24 +64,44 @@ REEL_INLINE void tile(const Strip<T>& s, int64_t row) {
       }
     }
   }
-  const int64_t last_lanes = s.width - (kVectors - 1) * V::kWidth, out_stride = s.out_stride;
-  if (s.addend) {
-    REEL_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const T* addend = s.addend + (kListed && s.addend_stride ? s.out_rows[row + r] : (row + r) * s.addend_stride);
+  const auto finish = [&](int64_t first_row, int64_t last_lanes) REEL_LAMBDA {
+    if (s.addend) {
       REEL_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = sums[r][v] + V::load(addend + v * V::kWidth, v + 1 < kVectors ? V::kWidth : last_lanes);
+      for (int r = 0; r < kRows; ++r) {
+        const T* addend = s.addend + (kListed && s.addend_stride ? s.out_rows[row + r] : (row + r) * s.addend_stride);
+        REEL_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = sums[r][v] + V::load(addend + v * V::kWidth, v + 1 < kVectors ? V::kWidth : last_lanes);
+        }
       }
     }
-  }
-  T* const out = s.out;
-  REEL_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    T* const to = out + (kListed ? s.out_rows[row + r] : (row + r) * out_stride);
+    T* const out = s.out;
+    const int64_t out_stride = s.out_stride;
     REEL_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v].store(to + v * V::kWidth, v + 1 < kVectors ? V::kWidth : last_lanes);
+    for (int r = 0; r < kRows; ++r) {
+      if (r < first_row) continue;
+      T* const to = out + (kListed ? s.out_rows[row + r] : (row + r) * out_stride);
+      REEL_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        sums[r][v].store(to + v * V::kWidth, v + 1 < kVectors ? V::kWidth : last_lanes);
+    }
+  };
+  // With constants, no row has to test them again.
+  done == 0 && s.width == kVectors* V::kWidth ? finish(0, V::kWidth)
+                                              : finish(done, s.width - (kVectors - 1) * V::kWidth);
+}
+
+/// Covers a strip from `row` on with tiles of kRows, and returns where they end. A tile with few sums waits for its
+/// multiply-adds. So if at least `least` rows are left of a narrow strip, one more tile takes them, which overlaps
+/// others.
+template <class T, Addressing kHow, int kRows, int kVectors>
+REEL_INLINE int64_t tiles(const Strip<T>& s, int64_t row, int64_t rows, int64_t least) {
+  constexpr bool kNarrow = kVectors * sizeof(Vec<T>) <= 64;
+  for (const int64_t needed = kNarrow && rows >= kRows ? least : kRows; rows - row >= needed; row += kRows) {
+    const int64_t start = kNarrow ? smaller(row, rows - kRows) : row;
+    tile<T, kHow, kRows, kVectors>(s, start, row - start);
   }
+  return row;
 }
 
 template <class T, Addressing kHow, int kVectors>
@@ -88,9 +109,8 @@ template <class T, Addressing kHow, int kVectors>
   // A listed tile takes as many rows as there are registers to point at them.
   constexpr int kRows =
       kHow == Addressing::listed && kVectors < kTileVectors ? 9 : (2 * kVectors <= kTileVectors ? 8 : 6);
-  int64_t row = 0;
-  for (; row + kRows <= rows; row += kRows) tile<T, kHow, kRows, kVectors>(s, row);
-  for (; row + 4 <= rows; row += 4) tile<T, kHow, 4, kVectors>(s, row);
+  int64_t row = tiles<T, kHow, kRows, kVectors>(s, 0, rows, 5);
+  row = tiles<T, kHow, 4, kVectors>(s, row, rows, 3);
   if (row + 2 <= rows) tile<T, kHow, 2, kVectors>(s, row), row += 2;
   if (row < rows) tile<T, kHow, 1, kVectors>(s, row);
 }

@@ -104,9 +104,6 @@ bool is_well_scaled(const Tensor& products) {
 }
 
 void prod_backward(Backward& pass) {
-  if (!pass.builds_graph() && is_well_scaled(pass.result())) {
-    return pass.give(0, against_input(pass, pass.result()) / pass.input(0) * against_input(pass, pass.grad()));
-  }
   const tape::MergedAxes lines(pass.input_shape(0), pass.attributes<Reduced>().axes);
   const Tensor x = lines.merge(pass.input(0));
   Tensor others = product_of_others(x, lines.axis(), false, pass.builds_graph()) *
@@ -217,7 +214,7 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keepdim) {
 
 Tensor prod(const Tensor& x, const Axes& axes, bool keepdim) {
   return reduce(kProd, ReduceOp::prod, x, {core::resolve_axes("prod", axes, x.shape())}, keepdim,
-                {.inputs = input_bit(0), .result = true});
+                {.inputs = input_bit(0)});
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keepdim) {

@@ -33,9 +33,6 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
     if (out_stride == 1 && in_stride == 1 && columns >= 8) {  // NOLINT(bugprone-branch-clone): it misreads omp loops.
 #pragma omp simd
       for (int64_t c = 0; c < columns; ++c) out[c] = convert<To>(in[c]);
-    } else if (out_stride == 1 && in_stride == 2 && columns >= 8 && std::is_same_v<To, From>) {
-#pragma omp simd
-      for (int64_t c = 0; c < columns; ++c) out[c] = convert<To>(in[2 * c]);  // Every other: the commonest step.
     } else if (out_stride == 1 && in_stride == 0 && columns >= 8) {
       const Stored value = convert<To>(*in);
 #pragma omp simd

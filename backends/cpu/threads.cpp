@@ -36,10 +36,29 @@ bool spin_until(Done done, std::chrono::steady_clock::duration patience) {
   }
 }
 
+/// A thread's rounding and flush-to-zero modes. On x86-64 the whole environment would include the x87 unit's, which no
+/// kernel uses and which is slow to read and write.
+class FloatModes {
+ public:
+#ifdef __x86_64__
+  void save() { modes_ = __builtin_ia32_stmxcsr(); }
+  void restore() const { __builtin_ia32_ldmxcsr(modes_); }
+
+ private:
+  unsigned modes_;
+#else
+  void save() { std::fegetenv(&modes_); }
+  void restore() const { std::fesetenv(&modes_); }
+
+ private:
+  std::fenv_t modes_;
+#endif
+};
+
 struct Task {
   void (*body)(const void* context, int part);
   const void* context;
-  std::fenv_t environment;  ///< The caller's rounding and flush-to-zero modes.
+  FloatModes modes;  ///< The caller's.
 };
 
 class alignas(64) Worker {
@@ -105,7 +124,7 @@ class alignas(64) Worker {
         self.asleep_ = 0;
       }
       if (!self.moves(State::offered, State::running)) continue;
-      std::fesetenv(&self.task_.environment);
+      self.task_.modes.restore();
       self.task_.body(self.task_.context, self.part_);
       self.state_.store(State::done, std::memory_order_release);
     }
@@ -129,7 +148,7 @@ constinit Worker workers[kMaxThreads];
 
 void run_parts(int parts, void (*body)(const void* context, int part), const void* context) {
   Task task{body, context, {}};
-  std::fegetenv(&task.environment);
+  task.modes.save();
   bool offered[kMaxThreads];
   for (int part = 1; part < parts; ++part) offered[part] = workers[part].offer(task, part);
   body(context, 0);

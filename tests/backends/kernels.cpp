@@ -133,7 +133,8 @@ TEST_CASE("lines across memory give what rows give") {
                         (softmax(scores, axis) * upstream).sum() + logsumexp(scores, axis).mean();
     return grad(loss, {scores})[0] * loss;
   };
-  for (const Shape& shape : {Shape{2, 21, 1301}, Shape{9, 300, 3}, Shape{1, 33000, 2}, Shape{2, 700, 37}}) {
+  for (const Shape& shape : {Shape{2, 21, 1301}, Shape{9, 300, 3}, Shape{1, 33000, 2}, Shape{2, 700, 37},
+                             Shape{1, 130, 3}, Shape{2, 1100, 19}}) {
     const Tensor x = randn(shape, here(DType::f64)), upstream = rand_like(x);
     const Tensor labels = randint(shape[1], shape.without(1), here());
     const Tensor by_rows = outcome(x.transpose(1, 2).clone(), labels, upstream.transpose(1, 2).clone(), 2);

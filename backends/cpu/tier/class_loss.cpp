@@ -40,13 +40,13 @@ class GroupLoss {
         target_buffer_(target_buffer),
         keep_(1 - call.smoothing),
         spread_(call.smoothing == 0 ? 0 : call.smoothing / static_cast<double>(call.lines.length)),
-        kept_(group.filled(1)) {
-    if (call.mask) kept_ = group.one_by_one([&](int64_t line) { return call.mask[group.position + line]; });
+        kept_(call.mask ? group.one_by_one([&](int64_t line) { return call.mask[group.position + line]; })
+                        : group.filled(1)) {
     if (call.labels) read_labels();
-    factor_ = kept_;
-    if (!call.labels || !weight_) return;
-    factor_ = group.per_line([](V kept, V weight) REEL_LAMBDA { return scaled(kept, weight); }, kept_,
-                             group.one_by_one([&](int64_t line) { return weight_[labels_[line]]; }));
+    group.update(
+        factor_, [](V kept, V weight) REEL_LAMBDA { return scaled(kept, weight); }, kept_,
+        call.labels && weight_ ? group.one_by_one([&](int64_t line) { return weight_[labels_[line]]; })
+                               : group.filled(1));
   }
 
   void forward(Totals& totals) const {
@@ -116,7 +116,7 @@ class GroupLoss {
     Summary<PerLine> lines = group_.summarise(x, [&](auto at, V) REEL_LAMBDA { meanwhile(at); });
     group_.store_positions(tops_, lines.top);
     group_.store_positions(rests(), lines.rest);
-    lines.rest = group_.per_line([](V rest) REEL_LAMBDA { return log1p(rest); }, lines.rest);
+    group_.update(lines.rest, [](V rest) REEL_LAMBDA { return log1p(rest); }, lines.rest);
     return lines;
   }
 
@@ -126,19 +126,23 @@ class GroupLoss {
     const Summary<PerLine> logs = log_summary(x, [](auto) REEL_LAMBDA {});
     const auto label_term = [&](V factor, V score, V top, V log_sum)
                                 REEL_LAMBDA { return formula::class_term(factor * keep_, score, top, log_sum); };
-    const PerLine loss = group.per_line(label_term, factor_, label_scores(x), logs.top, logs.rest);
+    PerLine loss = group.per_line(label_term, factor_, label_scores(x), logs.top, logs.rest);
     if (call_.smoothing == 0) return loss;
     const PerLine all = group.sum([&](auto at) REEL_LAMBDA {
       return formula::class_term(weight_at(at), at.load(x), at.of(logs.top), at.of(logs.rest));
     });
-    return group.per_line([&](V own, V others) REEL_LAMBDA { return own + spread_ * others; }, loss, all);
+    group.update(loss, [&](V own, V others) REEL_LAMBDA { return own + spread_ * others; }, loss, all);
+    return loss;
   }
 
   [[gnu::noinline]] PerLine dense_loss() const {
     const Group group = group_;
     const auto x = group.read(x_, buffer_), target = group.read(static_cast<const T*>(call_.dense), target_buffer_);
     if (call_.scores == Scores::probabilities) {
-      return group.sum([&](auto at) REEL_LAMBDA { return 0 - scaled(share_at(at, target), log(at.load(x))); });
+      return group.sum([&](auto at) REEL_LAMBDA {
+        group.fetch_next(x, at), group.fetch_next(target, at);
+        return 0 - scaled(share_at(at, target), log(at.load(x)));
+      });
     }
     const Summary<PerLine> logs = log_summary(x, [&](auto at) REEL_LAMBDA { group.fetch_next(target, at); });
     return group.sum([&](auto at) REEL_LAMBDA {
@@ -158,17 +162,15 @@ class GroupLoss {
                                       rest, label_scores(x));
     const auto write = [&](auto gradient) REEL_LAMBDA {
       group.each([&](auto at) REEL_LAMBDA {
-        group.fetch_next(x, at);
+        group.fetch_next(x, at), group.fetch_next(out, at);
         at.store(out, gradient(at, exp(formula::shifted(at.load(x), at.of(tops)))));
       });
     };
     if (call_.smoothing == 0) {
-      const auto times = [&](const PerLine& factors, const PerLine& values) REEL_LAMBDA {
-        return group.per_line([](V factor, V value) REEL_LAMBDA { return scaled(factor, value); }, factors, values);
-      };
-      const PerLine weighted = times(factor_, g), per_power = times(weighted, scales);
+      const auto times = [](V factor, V value) REEL_LAMBDA { return scaled(factor, value); };
+      const PerLine weighted = group.per_line(times, factor_, g), per_power = group.per_line(times, weighted, scales);
       write([&](auto at, V power) REEL_LAMBDA { return scaled(at.of(per_power), power); });
-      at_label = times(weighted, at_label);
+      group.update(at_label, times, weighted, at_label);
     } else {
       const V weights = Along<T>{group.length, 0}.sum([&](auto at) REEL_LAMBDA { return weight_at(at); });
       const auto label = [&](V factor)
@@ -176,9 +178,9 @@ class GroupLoss {
       write([&](auto at, V power) REEL_LAMBDA {
         return label(at.of(factor_)).other_grad(at.of(g), power * at.of(scales), weight_at(at));
       });
-      at_label = group.per_line([&](V factor, V upstream, V miss)
-                                    REEL_LAMBDA { return label(factor).label_grad(upstream, miss); },
-                                factor_, g, at_label);
+      group.update(
+          at_label, [&](V factor, V upstream, V miss) REEL_LAMBDA { return label(factor).label_grad(upstream, miss); },
+          factor_, g, at_label);
     }
     for (int64_t line = 0; line < group.count; ++line) group.entry(out, line, labels_[line]) = at_label.values[line];
   }
@@ -188,8 +190,12 @@ class GroupLoss {
     const auto x = group.read_once(x_, buffer_),
                target = group.read(static_cast<const T*>(call_.dense), target_buffer_);
     const auto out = group.write(out_, buffer_);
+    const auto fetch_next = [&](auto at) REEL_LAMBDA {
+      group.fetch_next(x, at), group.fetch_next(target, at), group.fetch_next(out, at);
+    };
     if (call_.scores == Scores::probabilities) {
       return group.each([&](auto at) REEL_LAMBDA {
+        fetch_next(at);
         at.store(out, formula::probability_grad(at.of(g), at.load(x), share_at(at, target)));
       });
     }
@@ -198,7 +204,7 @@ class GroupLoss {
         group.per_line([](V rest) REEL_LAMBDA { return 1 / (1 + rest); }, group.load_positions(rests()));
     const PerLine totals = group.sum([&](auto at) REEL_LAMBDA { return share_at(at, target); });
     group.each([&](auto at) REEL_LAMBDA {
-      group.fetch_next(target, at);
+      fetch_next(at);
       const V probability = exp(formula::shifted(at.load(x), at.of(tops))) * at.of(scales);
       at.store(out, formula::logit_grad(at.of(g), probability, share_at(at, target), at.of(totals)));
     });

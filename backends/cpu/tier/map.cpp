@@ -37,6 +37,9 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
       const Stored value = convert<To>(*in);
 #pragma omp simd
       for (int64_t c = 0; c < columns; ++c) out[c] = value;
+    } else if (out_stride == 1 && columns >= 8 && std::is_same_v<To, From>) {
+#pragma omp simd
+      for (int64_t c = 0; c < columns; ++c) out[c] = convert<To>(in[c * in_stride]);
     } else {
 #pragma GCC unroll 4
       for (int64_t c = 0; c < columns; ++c) out[c * out_stride] = convert<To>(in[c * in_stride]);

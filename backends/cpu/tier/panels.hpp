@@ -5,6 +5,7 @@
 // over all of them, which keeps the processor busy.
 
 #include "../../formulas/losses.hpp"
+#include "arena.hpp"
 #include "lines.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
@@ -16,20 +17,22 @@ struct LineGroup {
   static constexpr int64_t kMostLines = kMost;
   int64_t length, position, count;
 
-  /// Only the vectors that hold the group's lines are set.
+  /// Only the vectors that hold the group's lines are set. Assigning one copies them all, which `update` avoids.
   struct PerLine {
     alignas(sizeof(V)) T values[kMost];
     REEL_INLINE V vector(int64_t line) const { return V::load(values + line); }
     REEL_INLINE void set_vector(int64_t line, V v) { v.store(values + line); }
   };
 
-  /// Computes a value per line from others, a vector at a time.
+  /// Computes a value per line from others, a vector at a time. `result` may be one of them.
+  template <class F, class... Values>
+  REEL_INLINE void update(PerLine& result, F f, const Values&... values) const {
+    for_each_vector([&](int64_t line) REEL_LAMBDA { result.set_vector(line, f(values.vector(line)...)); });
+  }
   template <class F, class... Values>
   REEL_INLINE PerLine per_line(F f, const Values&... values) const {
     PerLine result;
-    int64_t line = 0;
-    do result.set_vector(line, f(values.vector(line)...));
-    while (kMost > V::kWidth && (line += V::kWidth) < count);
+    update(result, f, values...);
     return result;
   }
   REEL_INLINE PerLine filled(V value) const {
@@ -46,14 +49,25 @@ struct LineGroup {
 
   REEL_INLINE PerLine load_positions(const T* array) const {
     PerLine result;
-    int64_t line = 0;
-    do result.set_vector(line, V::load(array + position + line, smaller(V::kWidth, count - line)));
-    while (kMost > V::kWidth && (line += V::kWidth) < count);
+    for_each_vector([&](int64_t line) REEL_LAMBDA {
+      result.set_vector(line, V::load(array + position + line, smaller(V::kWidth, count - line)));
+    });
     return result;
   }
   REEL_INLINE void store_positions(T* array, const PerLine& v) const {
-    for (int64_t line = 0; line < smaller(count, kMost); line += V::kWidth)
+    for_each_vector([&](int64_t line) REEL_LAMBDA {
       v.vector(line).store(array + position + line, smaller(V::kWidth, count - line));
+    });
+  }
+
+  /// Calls `f(first line)` for each vector of a PerLine that is in use.
+  template <class F>
+  REEL_INLINE void for_each_vector(F f) const {
+    int64_t line = 0;
+    do {
+      f(line);
+      line += V::kWidth;
+    } while (kMost > V::kWidth && line < count);
   }
 };
 
@@ -73,11 +87,14 @@ REEL_INLINE V rest_term(V value, V top, V& met, Keep keep) {
   return term;
 }
 
-/// Rows of an array, worked on where they lie. A vector holds successive classes of one row.
+/// Lines as rows: a vector holds successive classes of one line. They are worked on where they lie, unless they are on
+/// an inner axis and have to be transposed into a buffer.
 template <class T, class Base = LineGroup<T, Vec<T>::kWidth>>
 struct Rows : Base {
   using V = Vec<T>;
   using Base::length, Base::position, Base::count, typename Base::PerLine;
+  int64_t inner;
+  int64_t first;  ///< Where the first line starts.
 
   /// One vector's worth of a group.
   struct Cursor {
@@ -91,12 +108,18 @@ struct Rows : Base {
   };
 
   /// What cursors load the array through.
-  REEL_INLINE const T* read(const T* array, V* /*buffer*/) const { return array + position * length; }
+  REEL_INLINE const T* read(const T* array, V* buffer) const {
+    if (inner == 1) return array + first;
+    transpose(array + first, inner, length, count, reinterpret_cast<T*>(buffer), length);
+    return reinterpret_cast<T*>(buffer);
+  }
   /// The same for one pass.
   REEL_INLINE const T* read_once(const T* array, V* buffer) const { return read(array, buffer); }
   /// What cursors store to. The array has the values after `commit`.
-  REEL_INLINE T* write(T* array, V* /*buffer*/) const { return array + position * length; }
-  REEL_INLINE void commit(T* /*array*/, const V* /*buffer*/) const {}
+  REEL_INLINE T* write(T* array, V* buffer) const { return inner == 1 ? array + first : reinterpret_cast<T*>(buffer); }
+  REEL_INLINE void commit(T* array, const V* buffer) const {
+    if (inner > 1) transpose(reinterpret_cast<const T*>(buffer), length, count, length, array + first, inner);
+  }
   /// Class k of one line, in what `read` or `write` gave.
   template <class Element>
   REEL_INLINE Element& entry(Element* rows, int64_t line, int64_t k) const {
@@ -154,7 +177,6 @@ template <class T, class Base = LineGroup<T, 1024 / sizeof(T)>>
 struct Panel : Base {
   using V = Vec<T>;
   using Base::length, Base::position, Base::count, typename Base::PerLine;
-  static constexpr int64_t kLongestCopied = 1 << 15;
   int64_t inner;
   int64_t first;   ///< Where the first line starts.
   int64_t stride;  ///< Between the classes in a buffer, or 0 if the lines are too long to copy.
@@ -202,10 +224,10 @@ struct Panel : Base {
     constexpr int64_t kBlock = 64;
     PerLine block = this->filled(0);
     const auto carry = [&](PerLine& from, PerLine& to, bool is_first) REEL_LAMBDA {
-      for (int64_t line = 0; line < count; line += V::kWidth) {
+      this->for_each_vector([&](int64_t line) REEL_LAMBDA {
         to.set_vector(line, is_first ? from.vector(line) : to.vector(line) + from.vector(line));
         from.set_vector(line, 0);
-      }
+      });
     };
     PerLine blocks, total;
     for (int64_t k = 0; k < length; ++k) {
@@ -219,8 +241,7 @@ struct Panel : Base {
 
   template <class Keep>
   REEL_INLINE Summary<PerLine> summarise(const View& x, Keep keep) const {
-    Summary<PerLine> lines;
-    lines.top = this->filled(-formula::kInfinity);
+    Summary<PerLine> lines{this->filled(-formula::kInfinity), this->filled(0)};
     each([&](Cursor at) REEL_LAMBDA { lines.top.set_vector(at.line, fast_max(at.of(lines.top), at.load(x))); });
     PerLine met = this->filled(0);
     const PerLine others = sum([&](Cursor at) REEL_LAMBDA {
@@ -230,7 +251,7 @@ struct Panel : Base {
       met.set_vector(at.line, seen);
       return term;
     });
-    lines.rest = this->per_line([](V sum, V seen) REEL_LAMBDA { return sum + (seen - 1); }, others, met);
+    this->update(lines.rest, [](V sum, V seen) REEL_LAMBDA { return sum + (seen - 1); }, others, met);
     return lines;
   }
 
@@ -266,36 +287,54 @@ struct Panel : Base {
   }
 };
 
+/// How lines are put into groups.
+template <class T>
+struct Grouping {
+  static constexpr int64_t kWidth = Vec<T>::kWidth, kShortestRun = 64, kShortestRow = 32, kLongestCopied = 1 << 15;
+  static constexpr int64_t kRowElements = (4 << 10) / sizeof(T), kPanelElements = (24 << 10) / sizeof(T);
+
+  explicit Grouping(const Lines& lines) {
+    const int64_t length = lines.length, inner = lines.inner, positions = lines.outer * inner;
+    const int64_t fitting = ceil_div(kPanelElements / length + 1, kWidth) * kWidth;
+    const int64_t least = length <= 1024 ? kShortestRun : kWidth;
+    width = fitting < least ? least : smaller(fitting, Panel<T>::kMostLines);
+    // A panel of only a vector of lines would wait for its own sums. But it fetches distant lines better than Rows do.
+    const bool narrow = smaller(width, positions) < 2 * kWidth && inner <= kShortestRun && length >= 4 * kShortestRow &&
+                        length <= kLongestCopied;
+    as_rows = inner == 1 ? length >= kShortestRow || positions < 4 : narrow;
+    if (as_rows) width = smaller(kWidth, inner == 1 ? larger(1, kRowElements / length) : inner);
+    // An odd count of vectors spreads a panel's rows over the cache.
+    stride = length <= kLongestCopied ? width | kWidth : 0;
+    buffer_vectors = as_rows ? (inner == 1 ? 0 : ceil_div(length * width, kWidth)) : length * stride / kWidth;
+    joins_runs = as_rows ? inner == 1 : stride > 0 && inner < smaller(kShortestRun, width);
+  }
+
+  bool as_rows;
+  bool joins_runs;  ///< Whether a group may span several indices of the outer axes.
+  int64_t width;    ///< The most lines in a group.
+  int64_t stride;   ///< Of a Panel.
+  int64_t buffer_vectors;
+};
+
 /// Calls `visit(group, buffer, second buffer, part)` until every line has been in one group.
 template <class T, class Visit>
 REEL_INLINE Status for_panels(const Lines& lines, int parts, Visit visit) {
-  constexpr int64_t kWidth = Vec<T>::kWidth, kShortestRun = 64, kShortestRow = 32;
-  constexpr int64_t kRowElements = (4 << 10) / sizeof(T), kBufferElements = (24 << 10) / sizeof(T);
   const int64_t length = lines.length, inner = lines.inner, positions = lines.outer * inner;
-  if (inner == 1 && (length >= kShortestRow || 2 * positions <= kWidth)) {
-    const int64_t together = smaller(kWidth, ceil_div(kRowElements, length));
-    parallel_for(positions, parts, [&](int64_t begin, int64_t end, int part) {
-      for (int64_t row = begin; row < end; row += together) {
-        visit(Rows<T>{{length, row, smaller(together, end - row)}}, nullptr, nullptr, part);
-      }
-    });
-    return Status::ok;
-  }
-  const int64_t fitting = ceil_div(kBufferElements / length + 1, kWidth) * kWidth;
-  const int64_t least = length <= 1024 ? kShortestRun : kWidth;
-  const int64_t width = fitting < least ? least : smaller(fitting, Panel<T>::kMostLines);
-  // An odd count of vectors spreads a buffer's rows over the cache.
-  const int64_t stride = length <= Panel<T>::kLongestCopied ? width | kWidth : 0;
-  const bool joins_runs = stride > 0 && inner < smaller(kShortestRun, width);
+  const Grouping<T> plan(lines);
+  const int64_t grain = plan.as_rows && inner == 1 ? 1 : Vec<T>::kWidth;
   bool starved = false;
-  parallel_for(ceil_div(positions, kWidth), parts, [&](int64_t begin, int64_t end, int part) {
-    auto* buffer = static_cast<Vec<T>*>(scratch((2 * length * stride + 1) * int64_t{sizeof(T)}));
+  parallel_for(ceil_div(positions, grain), parts, [&](int64_t begin, int64_t end, int part) {
+    auto* buffer = static_cast<Vec<T>*>(scratch((2 * plan.buffer_vectors + 1) * int64_t{sizeof(Vec<T>)}));
     if (!buffer) return __atomic_store_n(&starved, true, __ATOMIC_RELAXED);
-    for (int64_t position = begin * kWidth, stop = smaller(end * kWidth, positions); position < stop;) {
-      const int64_t i = position % inner;
-      const int64_t count = smaller(joins_runs ? width : smaller(width, inner - i), stop - position);
-      visit(Panel<T>{{length, position, count}, inner, (position - i) * length + i, stride, i + count <= inner}, buffer,
-            buffer + length * stride / kWidth, part);
+    Vec<T>* second = buffer + plan.buffer_vectors;
+    for (int64_t position = begin * grain, stop = smaller(end * grain, positions); position < stop;) {
+      const int64_t i = inner == 1 ? 0 : position % inner, first = (position - i) * length + i;
+      const int64_t count = smaller(plan.joins_runs ? plan.width : smaller(plan.width, inner - i), stop - position);
+      if (plan.as_rows) {
+        visit(Rows<T>{{length, position, count}, inner, first}, buffer, second, part);
+      } else {
+        visit(Panel<T>{{length, position, count}, inner, first, plan.stride, i + count <= inner}, buffer, second, part);
+      }
       position += count;
     }
   });

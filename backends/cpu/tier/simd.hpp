@@ -369,14 +369,16 @@ struct Vec {
   }
   friend REEL_INLINE Vec erf(Vec x) {
     if constexpr (kSingle) {
-      // A minimax fit of log(erfc(a)) / a + 1, which is weighted by its effect on erf.
-      const Vec a = abs(x),
-                slope = paired_polynomial(a, -0.128379166, -0.636619568, -0.102776304, 0.0191478208, 0.000169511739,
-                                          -0.00167568738, 0.00063737086, -0.00011886366, 9.38823359e-06);
-      // 1 - exp(t), without cancelling.
-      const Vec t = fma(slope, a, -a), biased = fma(t, kLog2E, kBiasedRounder), power = power_of_two(biased);
-      const Vec r = fma(biased - kBiasedRounder, -kLn2, t);
-      return with_sign_of(x, select(a > 4, 1, fma(-power, exp_rise(r), 1 - power)));
+      // Minimax fits: of erf(x) / x - 1 up to 0.7, and beyond that of log2(erfc(|x|)).
+      const Vec near =
+          fma(polynomial(x * x, 0.128379121, -0.376122028, 0.112768069, -0.0264678281, 0.00427449541), x, x);
+      const Mask<T> far = abs(x) > 0.7;
+      if (!any(far)) return near;
+      const Vec t = paired_polynomial(at_most(abs(x), 4), 5.41869576e-06, -1.62815785, -0.916994691, -0.152048618,
+                                      0.0331401937, -0.00467421394, 0.000313064229);
+      const Vec biased = t + kBiasedRounder, power = power_of_two(biased);
+      const Vec rise = exp_rise((t - (biased - kBiasedRounder)) * kLn2);
+      return select(far, with_sign_of(x, 1 - fma(rise, power, power)), near);
     } else {
       // It is 1 long before 8, and xsimd's gives NaN for huge doubles.
       return xsimd::erf(select(x > 8, 8, select(x < -8, -8, x)).batch());

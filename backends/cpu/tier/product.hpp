@@ -34,7 +34,8 @@ REEL_INLINE bool suits_dots(const Product<T>& p) {
 }
 
 /// Computes some rows or columns of a product. Dot products add their terms in another order than tiles do, so
-/// `by_dots` is what `suits_dots` says of the whole. Then, for k below 512, no split changes a bit of the result.
+/// `by_dots` is what `suits_dots` says of the whole. Then, for k below 512 and parts of several rows, no split changes
+/// a bit of the result.
 template <class T>
 void multiply_part(const Product<T>& part, bool by_dots);
 

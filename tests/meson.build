@@ -104,6 +104,9 @@ print_page = executable('print_page', 'autograd/derivatives/print_page.cpp',
 )
 test('tape page', find_program('python3'), args: [files('autograd/derivatives/page_test.py'), print_page], timeout: 300)
 
+test('compile refusals', find_program('python3'), timeout: 120,
+  args: [files('autograd/compile/refusals.py'), meson.project_source_root() / 'include', cpp.cmd_array()])
+
 # The sanitizers replace the allocator themselves.
 if get_option('b_sanitize') == 'none'
   test('real-time', executable('real_time', 'properties/real_time.cpp', dependencies: reel_dep,

@@ -38,19 +38,10 @@ struct Entry {
   /// program would take the two for one. So the first call with another tensor there is recorded.
   bool moves_untried_input(const Signature& signature) const {
     for (const int input : signature.shared_inputs) {
-      const char* position = trace->input_positions[input];
+      const char* position = trace->untried_positions[input];
       if (position && position != signature.inputs[input]->position() && replay->uses_input(input)) return true;
     }
     return false;
-  }
-
-  /// Whether that is why `next` differs.
-  bool took_global_for_input(const Trace& next) const {
-    return std::ranges::any_of(next.recording.program.buffers, [&](const Buffer& buffer) {
-      return buffer.role == Role::outside && std::ranges::any_of(trace->input_positions, [&](const char* position) {
-               return reinterpret_cast<uintptr_t>(position) - buffer.base < static_cast<uint64_t>(buffer.bytes);
-             });
-    });
   }
 
   void forget() {
@@ -109,9 +100,11 @@ struct Cache::State {
       return entry.lasting == signature.lasting && entry.changing == signature.changing;
     });
     if (found == entries.end()) {
+      // Such as the programs for weights that have since been converted, whose memory they would keep.
+      entries.remove_if([](const Entry& entry) { return entry.replay && entry.replay->holds_orphan(); });
       if (entries.size() == kMostEntries && calls - entries.back().last_call < kRecentCalls) return nullptr;
       if (entries.size() == kMostEntries) entries.pop_back();
-      found = entries.insert(found, {signature.lasting, signature.changing});
+      found = entries.insert(entries.end(), {signature.lasting, signature.changing});
     }
     entries.splice(entries.begin(), entries, found);
     found->last_call = calls;
@@ -147,8 +140,9 @@ struct Cache::State {
 
   void compare(Entry& entry, Trace& trace) {
     const char* difference = entry.trace ? trace.recording.first_difference(entry.trace->recording) : nullptr;
-    if (difference && !entry.took_global_for_input(trace) &&
-        (entry.replay || std::exchange(entry.has_differed, true))) {
+    const bool is_explained = difference && (trace.recording.reaches_input_of(entry.trace->recording) ||
+                                             entry.trace->recording.reaches_input_of(trace.recording));
+    if (difference && !is_explained && (entry.replay || std::exchange(entry.has_differed, true))) {
       throw_changed(entry, core::text("two calls with like arguments differ in {}, so the function depends on a global "
                                       "or a plain member that has changed.",
                                       difference));
@@ -158,8 +152,8 @@ struct Cache::State {
       entry.trace = std::move(trace);
       return;
     }
-    for (std::size_t i = 0; i < trace.input_positions.size(); ++i) {
-      if (trace.input_positions[i] != entry.trace->input_positions[i]) entry.trace->input_positions[i] = nullptr;
+    for (std::size_t i = 0; i < trace.untried_positions.size(); ++i) {
+      if (trace.untried_positions[i] != entry.trace->untried_positions[i]) entry.trace->untried_positions[i] = nullptr;
     }
     entry.trace->recording.program = {};
     if (entry.replay && entry.calls_to_check <= 0) entry.interval = std::min(2 * entry.interval, kLongestInterval);

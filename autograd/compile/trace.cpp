@@ -48,7 +48,7 @@ Tensors sealed(Tensors results) {
 }
 
 Trace::Trace(const Signature& signature, const Cache::Body& body, std::size_t expected_calls, Tensors& returned) {
-  for (const Array* input : signature.inputs) input_positions.push_back(input->position());
+  for (const Array* input : signature.inputs) untried_positions.push_back(input->position());
   Recorder own(Purpose::compile, signature.inputs, expected_calls);
   returned = sealed(body());
 

@@ -29,7 +29,7 @@ struct Trace {
 
   Recording recording;
   List<Output> results, slots;
-  List<const char*> input_positions;
+  List<const char*> untried_positions;  ///< Of each input; null once a recording with it elsewhere has agreed.
   /// Whether a tensor that the function made lives on anywhere else, where a replay would not put it.
   bool leaves_tensors = false;
 };

@@ -39,8 +39,17 @@ double held_out_loss(Model& model, const Tensor& tokens, const Options& options)
 }
 
 void train(Model& model, const Tensor& tokens, const Tensor& held_out, const Options& options) {
-  const Tensors parameters = model.parameters();
-  optim::AdamW optimizer(parameters, {.lr = options.lr, .beta2 = 0.99});
+  const auto train_step =
+      compile([](Model& net, optim::AdamW& adam, const Tensor& text, int64_t batch, int64_t context) {
+        const Tensor starts = randint(text.numel() - context, {batch}, {.device = text.device()});
+        Tensor loss = loss_at(net, text, starts, context);
+        adam.zero_grad();
+        loss.backward();
+        nn::clip_grad_norm_(net.parameters(), 1);
+        adam.step();
+        return loss;
+      });
+  optim::AdamW optimizer(model.parameters(), {.lr = options.lr, .beta2 = 0.99});
   optim::CosineAnnealingLR schedule(optimizer, options.steps,
                                     {.eta_min = options.lr / 10, .warmup = options.steps / 20});
   examples::ProgressBar bar("training", options.steps);
@@ -48,14 +57,8 @@ void train(Model& model, const Tensor& tokens, const Tensor& held_out, const Opt
   const int64_t report_every = (options.steps + 9) / 10;
   Tensor total = zeros({}, {DType::f64, tokens.device()});  // It stays on the device, so no step waits for a GPU.
   for (int64_t step = 1, reported = 0; step <= options.steps; ++step) {
-    const Tensor starts = randint(tokens.numel() - options.context, {options.batch_size}, {.device = tokens.device()});
-    const Tensor loss = loss_at(model, tokens, starts, options.context);
-    optimizer.zero_grad();
-    loss.backward();
-    nn::clip_grad_norm_(parameters, 1);
-    optimizer.step();
+    total += train_step(model, optimizer, tokens, options.batch_size, options.context).detach();
     schedule.step();
-    total += loss.detach();
     bar.update(step);
     if (step % report_every != 0 && step < options.steps) continue;
 

@@ -13,8 +13,8 @@ namespace reel::detail::program {
 namespace {
 
 /// Of a block of the widest operand. The few of those that live at once fit the L1 cache.
-constexpr int64_t kBlockBytes = 4 << 10;
-constexpr int64_t kSmallestSpan = 2 * kBlockBytes;
+constexpr int64_t kBlockBytes = 8 << 10;
+constexpr int64_t kSmallestSpan = kBlockBytes;
 /// A call that shares no buffer with a region joins it only if the rows stay this short.
 constexpr int64_t kLongestUnrelatedRow = 1 << 10;
 /// So many calls in a row that do not join close a region.
@@ -127,8 +127,7 @@ class Fuser {
     const bool multiplies =
         std::ranges::any_of(members_, [](auto& m) { return m.first->template as<backend::MatmulCall>(); });
     // A product's tiles have 6 or 8 rows.
-    const int64_t grain = multiplies ? 24 : Region::kFewestRows,
-                  wanted = (getenv("BB") ? atoi(getenv("BB")) : kBlockBytes) / (widest_ / rows_);
+    const int64_t grain = multiplies ? 24 : Region::kFewestRows, wanted = kBlockBytes / (widest_ / rows_);
     region->rows = rows_;
     region->block = (std::max<int64_t>(wanted, 1) + grain - 1) / grain * grain;
     Planner planner;

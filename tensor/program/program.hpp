@@ -182,12 +182,10 @@ int64_t element_count(const backend::MapCall& call);
 /// Time per element, in additions.
 int cost_of(const backend::MapCall& call);
 
-/// Mixes `value` into a hash, with the finaliser of SplitMix64.
+/// Mixes `value` into a hash: the two halves of a product with a large odd number.
 inline uint64_t mixed(uint64_t hash, uint64_t value) {
-  uint64_t x = (hash + 0x9e3779b97f4a7c15) ^ value;
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-  x = (x ^ x >> 27) * 0x94d049bb133111eb;
-  return x ^ x >> 31;
+  const __uint128_t product = __uint128_t{(hash + 0x9e3779b97f4a7c15) ^ value} * 0xbf58476d1ce4e5b9;
+  return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
 }
 
 /// A hash of all that a kernel call can depend on, but where the elements are.

@@ -58,20 +58,29 @@ const char* Recording::first_difference(const Recording& other) const {
   return theirs != other.fingerprints.end() ? theirs->name : nullptr;
 }
 
+bool Recording::reaches_input_of(const Recording& other) const {
+  return std::ranges::any_of(outside_reads, [&](std::span<const char> read) {
+    return std::ranges::any_of(other.inputs, [&](std::span<const char> input) {
+      return !std::less<>()(read.data(), input.data()) &&
+             !std::less<>()(input.data() + input.size(), read.data() + read.size());
+    });
+  });
+}
+
 Recorder::Recorder(Purpose purpose, std::span<const Array* const> inputs, std::size_t expected_calls)
     : purpose_(purpose), keeps_calls_(expected_calls > 0) {
   recording_.program.instructions.reserve(expected_calls);
   for (const Array* input : inputs) {
     const uintptr_t base = input->count() > 0 ? outer_address(*input) : 0;
     add_slot(*input, {Role::input, &input->backend(), input->extent_in_bytes()}, base, true);
-    input_positions_.push_back(input->position());
+    recording_.inputs.emplace_back(input->position(), input->extent_in_bytes());
     input_layouts_.push_back(layout_of(*input));
   }
   recorder = this;
 }
 
 bool Recorder::is_input(const Array& array, std::size_t input) const {
-  return &array.storage() == slots_[input].storage && array.position() == input_positions_[input] &&
+  return &array.storage() == slots_[input].storage && array.position() == recording_.inputs[input].data() &&
          layout_of(array) == input_layouts_[input];
 }
 
@@ -117,11 +126,12 @@ Place Recorder::locate(const Array& array) {
       made->second = add_slot(array, {Role::temporary, storage.backend, storage.bytes}, base, false);
     return {made->second, offset};
   }
-  for (uint32_t input = 0; input < input_positions_.size(); ++input) {
+  for (uint32_t input = 0; input < recording_.inputs.size(); ++input) {
     if (slots_[input].storage != &storage) continue;
-    const int64_t start = array.position() - input_positions_[input];
+    const int64_t start = array.position() - recording_.inputs[input].data();
     if (start >= 0 && start + array.extent_in_bytes() <= buffer_of(slots_[input]).bytes) return {input, start};
   }
+  recording_.outside_reads.emplace_back(array.position(), array.extent_in_bytes());
   // The outer recorder may know parts of one storage as separate inputs.
   uint32_t& slot = outside_.try_emplace(&storage, kNoSlot).first->second;
   if (slot == kNoSlot || slots_[slot].base != base) {

@@ -19,9 +19,14 @@ struct Recording {
   /// The name of the first call in which two recordings differ, or null.
   const char* first_difference(const Recording& other) const;
 
+  /// Whether it has used, as a tensor from outside, memory that lies within an input of `other`. There it counts as a
+  /// part of that input, which is why the two may differ.
+  bool reaches_input_of(const Recording& other) const;
+
   Program program;
-  List<Fingerprint> fingerprints;  ///< One per call, even if the calls are not kept.
-  const char* refusal = nullptr;   ///< Why it must not be replayed.
+  List<std::span<const char>> inputs, outside_reads;  ///< Where in memory they are.
+  List<Fingerprint> fingerprints;                     ///< One per call, even if the calls are not kept.
+  const char* refusal = nullptr;                      ///< Why it must not be replayed.
 };
 
 enum class Purpose : uint8_t {
@@ -90,7 +95,6 @@ class Recorder {
   Recorder* outer_ = recorder;
   Recording recording_;
   List<Slot> slots_;  ///< Those of the inputs come first.
-  List<const char*> input_positions_;
   List<uint64_t> input_layouts_;
   SlotMap made_, outside_;
   List<RandomState> draws_;

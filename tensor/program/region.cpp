@@ -85,7 +85,8 @@ std::optional<Rows> rows_of(Instruction& instruction) {
   return widest >= kSmallestSpan || *rows->count >= 8 * Region::kFewestRows ? rows : std::nullopt;
 }
 
-int Region::useful_parts() const { return cpu::parts_for(work, rows / (2 * kFewestRows)); }
+// Work in the cache takes about half the time of that in memory.
+int Region::useful_parts() const { return cpu::parts_for(work / 2, rows / (2 * kFewestRows)); }
 
 void Region::prepare(int parts) {
   while (std::ssize(parts_) < parts) {

@@ -48,7 +48,22 @@ int main() {
   attention.eval();
   const Tensor picture = randn({1, 3, 8, 8}), x = randn({2, 4, 8}), words = randint(5, {2, 4}),
                lengths = tensor({4, 2});
+  nn::Sequential net{nn::Linear(8, 40), nn::Tanh(), nn::Dropout(), nn::Linear(40, 8)};
+  optim::Adam optimizer(net.parameters());
+  const Tensor rows = randn({200, 8});
+  const auto step = compile([](nn::Sequential& model, optim::Adam& adam, const Tensor& batch) {
+    const GradMode mode(true);
+    adam.zero_grad();
+    Tensor loss = nn::mse_loss(model(batch), batch);
+    loss.backward();
+    adam.step();
+    return loss;
+  });
   const std::pair<const char*, std::function<void()>> cases[] = {
+      {"compiled steps, with the recordings that check them",
+       [&] {
+         for (int i = 0; i < 100; ++i) step(net, optimizer, rows);
+       }},
       {"image layers", [&] { images(picture); }},
       {"token layers", [&] { softmax(tokens(words)); }},
       {"attention", [&] { attention(x, x, x, {.causal = true, .key_mask = words > 0}); }},

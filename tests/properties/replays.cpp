@@ -134,6 +134,23 @@ TEST_CASE("random programs replay bit for bit, with any pass off") {
   CHECK(replayed > compared * 3 / 4);
 }
 
+TEST_CASE("networks of many sizes replay bit for bit, through second derivatives" * doctest::skip(emulated())) {
+  std::mt19937 random(1);
+  const auto size = [&] { return std::array<int64_t, 10>{1, 2, 3, 5, 16, 20, 33, 64, 100, 130}[random() % 10]; };
+  const Function network = [](const Tensors& in) {
+    const Tensor hidden = sin(nn::linear(in[0], in[1], in[2])), y = nn::linear(tanh(hidden) * hidden, in[3]);
+    const Tensor slope = grad(sum(y), in[0], {.create_graph = true});
+    return (y / (1 + square(slope).sum(-1, true)) - slope(all(), range(0, 1))) * 0.5;
+  };
+  for (int seed = 0; seed < 150; ++seed) {
+    const int64_t rows = size() + random() % 300, inputs = size(), width = size(), outputs = size();
+    INFO(rows, " rows of ", inputs, "-", width, "-", outputs);
+    const Threads threads(1 + seed % 3);
+    const Inputs shapes{{{rows, inputs}}, {{width, inputs}}, {{width}}, {{outputs, width}}};
+    CHECK(check_replays(network, [&] { return draw_all(shapes, seed % 2 == 0 ? DType::f32 : DType::f64); }) == 2);
+  }
+}
+
 TEST_CASE("vmap of random programs equals a loop") {
   for (int seed = 0; seed < (emulated() ? 8 : 150); ++seed) {
     INFO("seed ", seed);

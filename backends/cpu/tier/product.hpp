@@ -26,11 +26,9 @@ struct Product {
   const T* packed = nullptr;  ///< If set, b as `pack_for_reuse` left it.
 };
 
-/// Whether the result has so few rows or columns that dot products beat tiles, which would be mostly padding or
-/// packing.
 template <class T>
 REEL_INLINE bool suits_dots(const Product<T>& p) {
-  return p.a.column_stride == 1 && p.b.row_stride == 1 && smaller(p.m, p.n) <= 3 && p.k >= 32 * smaller(p.m, p.n);
+  return multiplies_by_dots(p.m, p.n, p.k, p.a.column_stride, p.b.row_stride);
 }
 
 /// Computes some rows or columns of a product. Dot products add their terms in another order than tiles do, so

@@ -143,8 +143,14 @@ TEST_CASE("compile: an argument that is also a global is told apart from it") {
   global_table += 1;
   CHECK(equal(compiled(make({5., 5.})), {3, 2}));
   CHECK(equal(compiled(global_table), {0, 0}));
+  for (int call = 0; call < kCallsToReplay; ++call) CHECK(equal(compiled(make({5., 5.})), {3, 2}));
   global_table = make({0., 0.});
   CHECK_ERROR(compiled(make({5., 5.})), "differ in sub");
+
+  global_table = arange(40, here());
+  const auto mixes =
+      compile([](const Tensor& x) { return x - global_table[0] + 2 * global_table[1] + global_table[19]; });
+  for (int i = 0; i < 40; ++i) CHECK(mixes(global_table[i]).item() == i + 21);
   global_table = Tensor();
 }
 
@@ -236,11 +242,13 @@ TEST_CASE("compile: a bad label or index throws as in a plain call, and changes 
   optim::Adam optimizer(net.parameters());
   const auto step = compile(train);
   const Tensor x = randn({4, 6}, here());
-  for (int call = 0; call < kCallsToReplay; ++call) step(net, optimizer, x, make({0, 1, 2, 1}));
+  const Tensor y = make({0, 1, 2, 1});
+  for (int call = 0; call < kCallsToReplay; ++call) step(net, optimizer, x, y);
   const int64_t replays = step.replays();
   Tensors before;
   for (const Tensor& parameter : net.parameters()) before.push_back(parameter.detach().clone());
-  CHECK_ERROR(step(net, optimizer, x, make({0, 1, 7, 1})), "cross_entropy: index 7 at position 2 is out of range");
+  CHECK_ERROR(step(net, optimizer, x, y.copy_(make({0, 1, 7, 1}))),
+              "cross_entropy: index 7 at position 2 is out of range");
   CHECK(step.replays() == replays + 1);
   CHECK(identical(net.parameters(), before));
 

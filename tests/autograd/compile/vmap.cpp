@@ -39,7 +39,7 @@ TEST_CASE("vmap: gradients for each sample") {
 
 TEST_CASE("vmap: it batches what it can") {
   const Tensor xs = randn({6, 6}, here(DType::f64)), shared = randn({6}, here(DType::f64));
-  for (const Tensor& input : {xs, xs.T(), shared.expand({6, 6}), xs.slice(1, 0, 6, 2)}) {
+  for (const Tensor& input : {xs, xs.T(), shared.clone().expand({6, 6}), xs.slice(1, 0, 6, 2)}) {
     CHECK(calls_of([](const Tensor& x) { return x; }, input) == 2);
     CHECK(calls_of([&](const Tensor& x) { return softmax(x) * shared.max().item() + make({2.}); }, input) == 2);
     CHECK(calls_of([&](const Tensor& /*x*/) { return shared; }, input) == 2);

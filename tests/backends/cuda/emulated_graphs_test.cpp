@@ -14,6 +14,29 @@ using emulation::machine;
 
 TEST_SUITE_BEGIN("emulated");
 
+TEST_CASE("a compiled step is one graph launch, beside the copies of its arguments and its result") {
+  nn::Sequential net{nn::Linear(4, 8), nn::ReLU(), nn::Dropout(), nn::Linear(8, 3)};
+  net.to(device());
+  optim::Adam optimizer(net.parameters());
+  const auto step = compile([](nn::Sequential& model, optim::Adam& adam, const Tensor& x, const Tensor& y) {
+    adam.zero_grad();
+    Tensor loss = nn::cross_entropy(model(x), y);
+    loss.backward();
+    nn::clip_grad_norm_(model.parameters(), 1);
+    adam.step();
+    return loss;
+  });
+  const Tensor xs = randn({12, 5, 4}, here()), ys = randint(3, {12, 5}, here());
+  Tensors losses;
+  for (int i = 0; i < 12; ++i) {
+    if (i == 7) machine.counts = {};
+    losses.push_back(step(net, optimizer, xs[i], ys[i]));
+  }
+  CHECK(machine.counts.graph_launches == 5);
+  CHECK(machine.counts.captures == 0);
+  CHECK(machine.counts.launches == 5 * 3);
+}
+
 TEST_CASE("a graph is one launch, and neither it nor a small upload waits or allocates") {
   const Tensor x = ones({2, 2}, here()), square = matmul(x, x);
   machine.counts = {};

@@ -14,7 +14,7 @@ inline const Backend& table() { return core::backend_of(device()); }
 
 template <class Entry, class... Args>
 void run(Entry Backend::* entry, const Args&... args) {
-  core::launch(table(), entry, args...);
+  core::call_entry(table(), table().*entry, args...);
 }
 
 template <class T = void>

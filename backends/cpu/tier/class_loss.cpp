@@ -86,14 +86,16 @@ class GroupLoss {
   }
 
   REEL_INLINE double total_of(const PerLine& v) const {
-    double totals[4] = {};
+    constexpr int kSums = smaller(4, Group::kMostLines);
+    double sums[kSums] = {};
     int64_t line = 0;
-    for (; line + 4 <= group_.count; line += 4) {
+    for (; line + kSums <= group_.count; line += kSums) {
       REEL_UNROLL
-      for (int i = 0; i < 4; ++i) totals[i] += v.values[line + i];
+      for (int i = 0; i < kSums; ++i) sums[i] += v.values[line + i];
     }
-    for (; line < group_.count; ++line) totals[0] += v.values[line];
-    return (totals[0] + totals[1]) + (totals[2] + totals[3]);
+    for (; line < group_.count; ++line) sums[0] += v.values[line];
+    for (int i = 1; i < kSums; ++i) sums[0] += sums[i];
+    return sums[0];
   }
 
   template <class Cursor>

@@ -140,8 +140,7 @@ struct Cache::State {
 
   void compare(Entry& entry, Trace& trace) {
     const char* difference = entry.trace ? trace.recording.first_difference(entry.trace->recording) : nullptr;
-    const bool is_explained = difference && (trace.recording.reaches_input_of(entry.trace->recording) ||
-                                             entry.trace->recording.reaches_input_of(trace.recording));
+    const bool is_explained = difference && trace.recording.differs_by_aliasing(entry.trace->recording);
     if (difference && !is_explained && (entry.replay || std::exchange(entry.has_differed, true))) {
       throw_changed(entry, core::text("two calls with like arguments differ in {}, so the function depends on a global "
                                       "or a plain member that has changed.",

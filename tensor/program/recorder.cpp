@@ -58,13 +58,21 @@ const char* Recording::first_difference(const Recording& other) const {
   return theirs != other.fingerprints.end() ? theirs->name : nullptr;
 }
 
-bool Recording::reaches_input_of(const Recording& other) const {
-  return std::ranges::any_of(outside_reads, [&](std::span<const char> read) {
-    return std::ranges::any_of(other.inputs, [&](std::span<const char> input) {
-      return !std::less<>()(read.data(), input.data()) &&
-             !std::less<>()(input.data() + input.size(), read.data() + read.size());
-    });
-  });
+bool Recording::differs_by_aliasing(const Recording& earlier) const {
+  const auto lies_in = [](const List<std::span<const char>>& list) {
+    return [&list](std::span<const char> part) {
+      return std::ranges::any_of(list, [&](std::span<const char> whole) {
+        return !std::less<>()(part.data(), whole.data()) &&
+               !std::less<>()(whole.data() + whole.size(), part.data() + part.size());
+      });
+    };
+  };
+  const auto is_still_used = [&](std::span<const char> read) {
+    return lies_in(outside_reads)(read) || lies_in(inputs)(read);
+  };
+  return (std::ranges::any_of(outside_reads, lies_in(earlier.inputs)) ||
+          std::ranges::any_of(earlier.outside_reads, lies_in(inputs))) &&
+         std::ranges::all_of(earlier.outside_reads, is_still_used);
 }
 
 Recorder::Recorder(Purpose purpose, std::span<const Array* const> inputs, std::size_t expected_calls)

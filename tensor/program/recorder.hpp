@@ -19,9 +19,9 @@ struct Recording {
   /// The name of the first call in which two recordings differ, or null.
   const char* first_difference(const Recording& other) const;
 
-  /// Whether it has used, as a tensor from outside, memory that lies within an input of `other`. There it counts as a
-  /// part of that input, which is why the two may differ.
-  bool reaches_input_of(const Recording& other) const;
+  /// Memory from outside that lies within an input counts as a part of that input. Whether an earlier recording may
+  /// differ only for that reason.
+  bool differs_by_aliasing(const Recording& earlier) const;
 
   Program program;
   List<std::span<const char>> inputs, outside_reads;  ///< Where in memory they are.

@@ -5,7 +5,6 @@
 // over all of them, which keeps the processor busy.
 
 #include "../../formulas/losses.hpp"
-#include "arena.hpp"
 #include "lines.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
@@ -291,7 +290,7 @@ struct Panel : Base {
 template <class T>
 struct Grouping {
   static constexpr int64_t kWidth = Vec<T>::kWidth, kShortestRun = 64, kShortestRow = 32, kLongestCopied = 1 << 15;
-  static constexpr int64_t kRowElements = (4 << 10) / sizeof(T), kPanelElements = (24 << 10) / sizeof(T);
+  static constexpr int64_t kCachedElements = (4 << 20) / sizeof(T), kPanelElements = (24 << 10) / sizeof(T);
 
   explicit Grouping(const Lines& lines) {
     const int64_t length = lines.length, inner = lines.inner, positions = lines.outer * inner;
@@ -302,7 +301,9 @@ struct Grouping {
     const bool narrow = smaller(width, positions) < 2 * kWidth && inner <= kShortestRun && length >= 4 * kShortestRow &&
                         length <= kLongestCopied;
     as_rows = inner == 1 ? length >= kShortestRow || positions < 4 : narrow;
-    if (as_rows) width = smaller(kWidth, inner == 1 ? larger(1, kRowElements / length) : inner);
+    // Rows that come from memory arrive sooner in small groups, each of which fetches the next.
+    const int64_t row_elements = (positions * length > kCachedElements ? 2 << 10 : 8 << 10) / int64_t{sizeof(T)};
+    if (as_rows) width = smaller(kWidth, inner == 1 ? ceil_div(row_elements, length) : inner);
     // An odd count of vectors spreads a panel's rows over the cache.
     stride = length <= kLongestCopied ? width | kWidth : 0;
     buffer_vectors = as_rows ? (inner == 1 ? 0 : ceil_div(length * width, kWidth)) : length * stride / kWidth;

@@ -136,6 +136,9 @@ struct MatmulCall {
   void* out;
   const void* bias = nullptr;  ///< One entry per column.
   bool accumulate = false;     ///< Never with a bias.
+  // Only on the CPU, for compiled functions.
+  bool rectifies = false;      ///< Applies ReLU to the result.
+  const void* gate = nullptr;  ///< Or ReLU's derivative: the result is kept where this, shaped like it, is positive.
 };
 
 /// Whether the CPU takes dot products for it, since its tiles would be mostly padding. They sum in another order.

@@ -26,7 +26,7 @@ struct Entry {
   uint64_t lasting, changing;
   int64_t last_call = 0;
   const char* refusal = nullptr;
-  std::vector<std::shared_ptr<const void>> owners = {};
+  std::vector<std::weak_ptr<const void>> owners = {};
 
   std::optional<Trace> trace = {};  ///< What the next recording must agree with.
   std::optional<Replay> replay = {};
@@ -42,6 +42,12 @@ struct Entry {
       if (position && position != signature.inputs[input]->position() && replay->uses_input(input)) return true;
     }
     return false;
+  }
+
+  /// Whether its model or its weights have gone, whose memory it would keep.
+  bool is_obsolete() const {
+    return std::ranges::any_of(owners, [](const auto& owner) { return owner.expired(); }) ||
+           (replay && replay->holds_orphan());
   }
 
   void forget() {
@@ -100,8 +106,7 @@ struct Cache::State {
       return entry.lasting == signature.lasting && entry.changing == signature.changing;
     });
     if (found == entries.end()) {
-      // Such as the programs for weights that have since been converted, whose memory they would keep.
-      entries.remove_if([](const Entry& entry) { return entry.replay && entry.replay->holds_orphan(); });
+      entries.remove_if(std::mem_fn(&Entry::is_obsolete));
       if (entries.size() == kMostEntries && calls - entries.back().last_call < kRecentCalls) return nullptr;
       if (entries.size() == kMostEntries) entries.pop_back();
       found = entries.insert(entries.end(), {signature.lasting, signature.changing});
@@ -160,7 +165,7 @@ struct Cache::State {
     try {
       if (!entry.replay) entry.replay.emplace(trace, signature, arenas);
       reason = nullptr;
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       // The call itself is done, and must not seem to have failed.
       entry.forget();
       reason = entry.refusal = "there is no memory for its program";

@@ -40,7 +40,7 @@ class Signature {
 
   void add_word(uint64_t word);
   void add_address(const void* address) { add_word(reinterpret_cast<uintptr_t>(address)); }
-  /// Something that stands for its owner. A recording keeps it, so that no other gets its address.
+  /// Something from `make_shared` that stands for its owner. While a recording points to it, no other gets its address.
   template <class T>
   void add_identity(const std::shared_ptr<T>& owner) {
     add_address(owner.get());
@@ -68,7 +68,7 @@ class Signature {
   std::vector<int> shared_inputs;          ///< Those of them whose memory others may reach too.
   std::vector<Slot> slots;
   std::vector<const void*> optimizers;
-  std::vector<std::shared_ptr<const void>> owners;
+  std::vector<std::weak_ptr<const void>> owners;
 
  private:
   void add_input(const Tensor& x);

@@ -36,6 +36,7 @@ struct Trial {
     for (const Tensor& input : sample) inputs.push_back(&input.array());
     Recorder own(Purpose::vmap, inputs, keeps_calls ? 32 : 0);
     results = f(sample);
+    if (own.has_refused()) return;
     for (Tensor& result : results) {
       if (!result.defined() || result.requires_grad()) return;
     }

@@ -43,6 +43,7 @@ Executable::Executable(Program program, Arenas& arenas)
   if (passes.prune) prune(program_);
   if (passes.fold) fold(program_);
   if (passes.simplify) simplify(program_);
+  if (passes.rectify) rectify(program_);
   if (passes.chain) chain(program_);
   if (passes.pack) pack(program_);
   if (passes.fuse) fuse(program_);

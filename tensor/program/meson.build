@@ -9,6 +9,7 @@ sources += files(
   'program.cpp',
   'prune.cpp',
   'recorder.cpp',
+  'rectify.cpp',
   'region.cpp',
   'scalars.cpp',
   'simplify.cpp',

@@ -109,8 +109,9 @@ void describe(Fields& f, DropoutCall& call) {
 }
 
 void describe(Fields& f, MatmulCall& call) {
-  auto& [dtype, batches, m, n, k, a, b, out, bias, accumulate] = call;
-  f.values(dtype, batches, m, n, k, a, b, accumulate), f.read(a.data, b.data, bias), f.access(accumulate, true, out);
+  auto& [dtype, batches, m, n, k, a, b, out, bias, accumulate, rectifies, gate] = call;
+  f.values(dtype, batches, m, n, k, a, b, accumulate, rectifies), f.read(a.data, b.data, bias, gate),
+      f.access(accumulate, true, out);
 }
 
 void describe(Fields& f, SoftmaxCall& call) {

@@ -15,6 +15,8 @@ void prune(Program& program);
 void fold(Program& program);
 /// Drops calls that repeat an earlier one, and copies that nothing needs.
 void simplify(Program& program);
+/// Moves a ReLU, or its derivative, into the product that feeds it.
+void rectify(Program& program);
 /// Joins runs of elementwise arithmetic into chains, whose values stay in registers.
 void chain(Program& program);
 /// Transposes the weights of products once for all their uses, and for inference only when they change.
@@ -32,7 +34,8 @@ Program batched(Program program, int64_t count, std::span<const int64_t> input_s
 
 /// Which passes `compile` runs on this thread. Tests turn them off one by one.
 struct Passes {
-  bool prune = true, fold = true, simplify = true, chain = true, pack = true, fuse = true, scalars = true, place = true;
+  bool prune = true, fold = true, simplify = true, rectify = true, chain = true, pack = true, fuse = true,
+       scalars = true, place = true;
 };
 Passes& enabled_passes();
 

@@ -63,6 +63,7 @@ class Recorder {
   /// Adds to what two recordings must agree on.
   void add_fingerprint(uint64_t hash, const char* name) { recording_.fingerprints.push_back({hash, name}); }
 
+  bool has_refused() const { return recording_.refusal != nullptr; }
   std::size_t call_count() const { return recording_.program.instructions.size(); }
   void mark_as_trial(std::size_t first_call);
   Recording take() { return std::move(recording_); }

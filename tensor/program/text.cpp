@@ -60,6 +60,7 @@ class Printer {
       if (const int part = map->kernel % formula::kPartsPerFormula) name += core::text("_grad_{}", " abcd"[part]);
       sizes = core::text("  {} {}", map->dtype, Shape(std::vector(map->shape, map->shape + map->rank)));
     } else if (const auto* c = instruction.as<MatmulCall>()) {
+      name += c->rectifies ? "_relu" : (c->gate ? "_relu_grad" : "");
       sizes = core::text("  {} {}({}, {}) x ({}, {})", c->dtype, c->batches > 1 ? core::text("{} of ", c->batches) : "",
                          c->m, c->k, c->k, c->n);
     }

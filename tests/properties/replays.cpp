@@ -105,8 +105,9 @@ TEST_CASE("vmap of every op of the table equals a loop") {
 
 TEST_CASE("random programs replay bit for bit, with any pass off") {
   using program::Passes;
-  constexpr bool Passes::* kSwitches[] = {&Passes::prune, &Passes::fold, &Passes::pack,    &Passes::simplify,
-                                          &Passes::chain, &Passes::fuse, &Passes::scalars, &Passes::place};
+  constexpr bool Passes::* kSwitches[] = {&Passes::prune,    &Passes::fold,    &Passes::pack,
+                                          &Passes::simplify, &Passes::chain,   &Passes::rectify,
+                                          &Passes::fuse,     &Passes::scalars, &Passes::place};
   int compared = 0, replayed = 0;
   for (int seed = 0; seed < (emulated() ? 12 : 240); ++seed) {
     INFO("seed ", seed);
@@ -116,7 +117,7 @@ TEST_CASE("random programs replay bit for bit, with any pass off") {
     if (!random.outcome(dtype, device()).defined()) continue;
     const Threads threads(1 + seed % 3);
     program::enabled_passes() = {};
-    if (seed % 13 < 8) program::enabled_passes().*kSwitches[seed % 13] = false;
+    if (seed % 13 < 9) program::enabled_passes().*kSwitches[seed % 13] = false;
     const auto moved_inputs = [&] {
       Tensors inputs = random.inputs(dtype, device());
       for (Tensor& x : inputs) x = (x.detach() * (1 + rand_like(x) / 8)).set_requires_grad();
@@ -136,18 +137,22 @@ TEST_CASE("random programs replay bit for bit, with any pass off") {
 
 TEST_CASE("networks of many sizes replay bit for bit, through second derivatives" * doctest::skip(emulated())) {
   std::mt19937 random(1);
-  const auto size = [&] { return std::array<int64_t, 10>{1, 2, 3, 5, 16, 20, 33, 64, 100, 130}[random() % 10]; };
+  const auto size = [&] { return std::array<int64_t, 11>{1, 2, 3, 5, 16, 20, 33, 64, 100, 130, 600}[random() % 11]; };
   const Function network = [](const Tensors& in) {
     const Tensor hidden = sin(nn::linear(in[0], in[1], in[2])), y = nn::linear(tanh(hidden) * hidden, in[3]);
     const Tensor slope = grad(sum(y), in[0], {.create_graph = true});
     return (y / (1 + square(slope).sum(-1, true)) - slope(all(), range(0, 1))) * 0.5;
   };
-  for (int seed = 0; seed < 150; ++seed) {
+  const Function rectified = [](const Tensors& in) {
+    return nn::relu(nn::linear(nn::relu(nn::linear(in[0], in[1], in[2])), in[3])) + 1;
+  };
+  for (int seed = 0; seed < 240; ++seed) {
     const int64_t rows = size() + random() % 300, inputs = size(), width = size(), outputs = size();
     INFO(rows, " rows of ", inputs, "-", width, "-", outputs);
     const Threads threads(1 + seed % 3);
     const Inputs shapes{{{rows, inputs}}, {{width, inputs}}, {{width}}, {{outputs, width}}};
-    CHECK(check_replays(network, [&] { return draw_all(shapes, seed % 2 == 0 ? DType::f32 : DType::f64); }) == 2);
+    CHECK(check_replays(seed % 5 < 3 ? network : rectified,
+                        [&] { return draw_all(shapes, seed % 2 == 0 ? DType::f32 : DType::f64); }) == 2);
   }
 }
 

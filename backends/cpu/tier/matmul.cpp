@@ -12,9 +12,18 @@ REEL_INLINE Product<T> product_of(const MatmulCall& call, int64_t batch) {
                       matrix.column_stride};
   };
   T* out = static_cast<T*>(call.out) + batch * call.m * call.n;
-  return {call.m,          call.n, call.k, operand(call.a),
-          operand(call.b), out,    call.n, static_cast<const T*>(call.bias),
-          call.accumulate};
+  return {call.m,
+          call.n,
+          call.k,
+          operand(call.a),
+          operand(call.b),
+          out,
+          call.n,
+          static_cast<const T*>(call.bias),
+          call.accumulate,
+          nullptr,
+          {call.rectifies || call.gate,
+           call.gate ? reinterpret_cast<intptr_t>(call.gate) - reinterpret_cast<intptr_t>(call.out) : 0}};
 }
 
 /// Splitting the columns spares each thread the packing of the others' share of b, but makes it read all of a. With
@@ -64,6 +73,7 @@ bool multiply_by_depths(const Product<T>& whole, int parts) {
       for (int64_t i = begin; i < end; ++i) whole.out[i] += partial[(part - 1) * stride + i];
     }
   });
+  rectify(whole);
   return true;
 }
 

@@ -54,7 +54,11 @@ REEL_INLINE Strip<T> strip_at(const Product<T>& p, int64_t i, int64_t j, int64_t
           out,
           p.out_stride,
           adds ? out : (p.bias ? p.bias + j : nullptr),
-          adds ? p.out_stride : 0};
+          adds ? p.out_stride : 0,
+          nullptr,
+          nullptr,
+          nullptr,
+          front + depth == p.k ? p.rectifier : Rectifier{}};
 }
 
 template <class T>
@@ -198,17 +202,31 @@ template <class T, int kColumns>
 }  // namespace
 
 template <class T>
+void rectify(const Product<T>& p) {
+  if (!p.rectifier.is_on) return;
+  const bool is_one_row = p.out_stride == p.n;
+  for (int64_t i = 0; i < (is_one_row ? 1 : p.m); ++i) {
+    for_vectors<T>(is_one_row ? p.m * p.n : p.n, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
+      T* const place = p.out + i * p.out_stride + j;
+      p.rectifier.apply(Vec<T>::load(place, lanes), place, lanes).store(place, lanes);
+    });
+  }
+}
+
+template <class T>
 void multiply_part(const Product<T>& p, bool by_dots) {
   constexpr int64_t kPanel = kPanelWidth<T>;
   if (p.packed) return multiply_packed(p);
-  if (by_dots) return multiply_by_dots(p);
+  if (by_dots) return multiply_by_dots(p), rectify(p);
   if (p.n <= Vec<T>::kPiece && p.m >= Vec<T>::kWidth && p.k <= kBlockDepth && p.a.column_stride == 1) {
-    return p.n == 1 && p.out_stride == 1 ? multiply_narrow<T, 1>(p) : multiply_narrow<T, Vec<T>::kPiece>(p);
+    p.n == 1 && p.out_stride == 1 ? multiply_narrow<T, 1>(p) : multiply_narrow<T, Vec<T>::kPiece>(p);
+    return rectify(p);
   }
   if (p.n == 1 && p.m > 1 && p.a.row_stride == 1 && p.out_stride == 1 && !p.bias) {
     // A column of results is also a row, which fills the vectors.
-    return multiply_part<T>({1, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out, p.m, nullptr, p.accumulate},
-                            false);
+    return multiply_part<T>(
+        {1, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out, p.m, nullptr, p.accumulate, nullptr, p.rectifier},
+        false);
   }
   T* packed = workspace<T>();
   const int64_t deepest = p.a.column_stride == 1 ? kBlockDepth : kTransposedDepth;
@@ -232,6 +250,8 @@ void pack_for_reuse(Operand<T> b, int64_t k, int64_t n, T* packed) {
 
 template void pack_for_reuse(Operand<float> b, int64_t k, int64_t n, float* packed);
 template void pack_for_reuse(Operand<double> b, int64_t k, int64_t n, double* packed);
+template void rectify(const Product<float>& p);
+template void rectify(const Product<double>& p);
 template void multiply_part(const Product<float>& p, bool by_dots);
 template void multiply_part(const Product<double>& p, bool by_dots);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "../../formulas/activations.hpp"
 #include "kernels.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
@@ -14,6 +15,20 @@ struct Operand {
   REEL_INLINE Operand transposed() const { return {data, column_stride, row_stride}; }
 };
 
+/// A ReLU, or its derivative, that is applied as the result is stored.
+struct Rectifier {
+  bool is_on = false;
+  /// The bytes from each element of the result to the one that gates it; so it holds for any part. 0 for a ReLU.
+  intptr_t to_gate = 0;
+
+  template <class V, class T>
+  REEL_INLINE V apply(V sum, const T* place, int64_t lanes) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array.
+    const auto* gate = reinterpret_cast<const T*>(reinterpret_cast<intptr_t>(place) + to_gate);
+    return to_gate == 0 ? formula::Relu::value(sum) : formula::Relu::grad_a(sum, V::load(gate, lanes));
+  }
+};
+
 /// out (m, n) = a (m, k) b (k, n), plus a row of `bias` or the old `out`. No size is 0, and one stride of b is 1.
 template <class T>
 struct Product {
@@ -24,6 +39,7 @@ struct Product {
   const T* bias = nullptr;
   bool accumulate = false;
   const T* packed = nullptr;  ///< If set, b as `pack_for_reuse` left it.
+  Rectifier rectifier = {};
 };
 
 template <class T>
@@ -42,6 +58,10 @@ template <class T>
 REEL_INLINE void multiply(const Product<T>& product) {
   multiply_part(product, suits_dots(product));
 }
+
+/// Applies the rectifier in a pass of its own, to a result that was not made in tiles.
+template <class T>
+void rectify(const Product<T>& product);
 
 /// Prepares a b (k, n) that many products share. `packed` has room for k rows of n, rounded up to whole vectors.
 template <class T>

@@ -31,6 +31,7 @@ struct Strip {
   const T* addend;  ///< Null, the bias (stride 0) or `out`.
   int64_t addend_stride;
   const int64_t *a_rows = nullptr, *a_depths = nullptr, *out_rows = nullptr;  ///< Unless the addressing is strided.
+  Rectifier rectifier = {};
 };
 
 /// The first `done` of its rows are computed, but not stored.
@@ -77,6 +78,16 @@ REEL_INLINE void tile(const Strip<T>& s, int64_t row, int64_t done = 0) {
     }
     T* const out = s.out;
     const int64_t out_stride = s.out_stride;
+    if (const Rectifier rectifier = s.rectifier; !kListed && rectifier.is_on) {
+      REEL_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        REEL_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = rectifier.apply(sums[r][v], out + (row + r) * out_stride + v * V::kWidth,
+                                       v + 1 < kVectors ? V::kWidth : last_lanes);
+        }
+      }
+    }
     REEL_UNROLL
     for (int r = 0; r < kRows; ++r) {
       if (r < first_row) continue;

@@ -10,6 +10,7 @@ sources += files(
   'grad.cpp',
   'gradcheck/blame.cpp',
   'gradcheck/diagnose.cpp',
+  'gradcheck/fault.cpp',
   'gradcheck/gradcheck.cpp',
   'gradcheck/ladder.cpp',
   'gradcheck/point.cpp',

@@ -2,18 +2,9 @@
 
 // Looks through a point's Jacobian for a derivative that is wrong.
 
-#include "point.hpp"
+#include "fault.hpp"
 
 namespace reel::detail::check {
-
-/// A derivative on which the tape and finite differences disagree.
-struct Fault {
-  Sparse direction;
-  Sparse weights;
-  double claimed;
-  Estimate measured;
-  bool isolated = false;  ///< Whether the points around are free of it.
-};
 
 struct Outcome {
   std::optional<Fault> fault;
@@ -25,8 +16,5 @@ struct Outcome {
 };
 
 Outcome search(Point& point);
-
-/// The inputs, with those in a range moved a little: towards 0, or up from it, which stays inside most domains.
-Values nudged(const Point& point, std::mt19937_64& random, double size, std::size_t first, std::size_t count);
 
 }  // namespace reel::detail::check

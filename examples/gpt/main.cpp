@@ -1,4 +1,4 @@
-// Trains a GPT on the characters of a text, and then writes more of it. docs/layers.md is the manual.
+// Trains a GPT on the characters of a text, and then writes more of it. docs/examples.md is the manual.
 
 #include <algorithm>
 #include <chrono>

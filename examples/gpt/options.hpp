@@ -6,7 +6,7 @@
 
 namespace gpt {
 
-/// The command line. docs/layers.md explains it.
+/// The command line. docs/examples.md explains it.
 struct Options {
   std::vector<std::string> files;
   int64_t steps = 1000;

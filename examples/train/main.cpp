@@ -1,4 +1,4 @@
-// Trains a classifier, and tests it. docs/train.md is the manual.
+// Trains a classifier, and tests it. docs/examples.md is the manual.
 
 #include <chrono>
 #include <csignal>

@@ -80,7 +80,7 @@ void check_combination(const CLI::App& app, const Options& options) {
 Options parse_options(int argc, char** argv) {
   Options options;
   options.data = REEL_DIGITS;
-  CLI::App app("Trains a classifier, and tests it. docs/train.md is the manual.", "train");
+  CLI::App app("Trains a classifier, and tests it. docs/examples.md is the manual.", "train");
   add_options(app, options);
   try {
     app.parse(argc, argv);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-/// The command line. docs/train.md explains it.
+/// The command line. docs/examples.md explains it.
 struct Options {
   std::string data;
   std::string model = "mlp";

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times reel and LibTorch on one GPU. The ratio is that of their plain calls, both in true f32.
 
-Two more columns show LibTorch at its defaults, which let cuDNN use TF32, and its steps replayed as a CUDA graph.
+Further columns show LibTorch at its defaults, which let cuDNN use TF32, and each side's replayed steps: reel's from
+`compile`, and LibTorch's as a CUDA graph. If LibTorch fails or has not been built, reel is still timed.
 """
 
 import argparse
@@ -9,6 +10,8 @@ import math
 import re
 import subprocess
 import sys
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sides import Result, Side, SideError
@@ -45,36 +48,89 @@ PASSES = {
     "batch_norm/128x128x56x56": 8,
 }
 USES_CUDNN = "cnn|resnet|lstm|conv|depthwise"
+# Past the first recordings of a compiled step, which come at short intervals.
+WARMUP = "60"
+PEER_SECONDS = 100
 
 
 def array_bytes(name: str) -> int:
     return 4 * math.prod(map(int, name.rpartition("/")[2].split("x")))
 
 
-def measure(arguments: argparse.Namespace, program: str, workload: str, **variables: str) -> Result:
-    """The median of five turns, in a process of its own, since one illegal access ends a process's use of the GPU."""
+def measure(
+    arguments: argparse.Namespace, program: str, names: list[str], timeout: float, **variables: str
+) -> dict[str, Result]:
+    """Five turns of each workload, in one process. If that fails, it says why, and there are no results."""
     side = Side(arguments.build / "benchmarks" / program, {"BENCH_DEVICE": arguments.device, **variables})
-    if workload not in side.run(f"^{workload}/real_time", arguments.seconds, turns=5, timeout=60).results:
-        raise SideError(f"{program} has no workload {workload}")
-    return side.results[workload]
+    workloads = {name: WORKLOADS.get(name, name) for name in names}
+    try:
+        side.run(f"^({'|'.join(workloads.values())})/real_time", arguments.seconds, turns=5, timeout=timeout)
+    except (subprocess.SubprocessError, SideError, OSError, ValueError) as error:
+        print(f"{', '.join(names)} with {side.variables}: {str(error).strip()[:600]}")
+        return {}
+    return {name: side.results[workload] for name, workload in workloads.items() if workload in side.results}
 
 
-def row(arguments: argparse.Namespace, name: str, bandwidth: float) -> tuple[str, bool]:
-    """A line of the table, and whether both sides computed the same."""
-    own, peer = (measure(arguments, program, WORKLOADS[name]) for program in ("bench_reel", "bench_torch"))
-    graph = tf32 = share = ""
-    if name in MODELS and arguments.device == "cuda":
-        try:
-            graph = f"{measure(arguments, 'bench_torch', WORKLOADS[name], BENCH_GRAPH='1').time:.1f}"
-        except SideError:
-            graph = "refused"  # Not every step can be captured.
-    if re.match(USES_CUDNN, name):
-        tf32 = f"{measure(arguments, 'bench_torch', WORKLOADS[name], BENCH_TF32='1').time:.1f}"
-    if name in PASSES:
-        share = f"{PASSES[name] * array_bytes(name) / own.time / bandwidth:.0%}"
-    times = f"{own.time:>9.1f} {peer.time:>10.1f} {peer.time / own.time:>6.2f}x {tf32:>9} {graph:>9} {share:>9}"
-    note = own.disagreement(peer)
-    return f"{name:<30} {times}{note}".rstrip(), not note
+def measure_peer(
+    arguments: argparse.Namespace, names: list[str], deadline: float, **variables: str
+) -> dict[str, Result]:
+    """LibTorch takes seconds to start on a GPU, so its workloads share a process. One that fails is tried in halves."""
+    if not names or time.monotonic() >= deadline:
+        return {}
+    results = measure(arguments, "bench_torch", names, deadline - time.monotonic(), **variables)
+    if not results and (half := len(names) // 2):
+        for part in (names[:half], names[half:]):
+            results |= measure_peer(arguments, part, deadline, **variables)
+    return results
+
+
+@dataclass
+class Peer:
+    """LibTorch's results, by the name of their row."""
+
+    plain: dict[str, Result] = field(default_factory=dict)
+    graph: dict[str, Result] = field(default_factory=dict)
+    tf32: dict[str, Result] = field(default_factory=dict)
+
+
+def time_peer(arguments: argparse.Namespace, names: list[str]) -> Peer:
+    deadline = time.monotonic() + PEER_SECONDS
+    # The copy goes first and alone, to show at once if LibTorch cannot run at all.
+    peer = Peer(measure_peer(arguments, [COPY], deadline))
+    if peer.plain:
+        peer.plain |= measure_peer(arguments, names, deadline)
+    if peer.plain and arguments.device == "cuda":
+        peer.tf32 = measure_peer(arguments, [n for n in names if re.match(USES_CUDNN, n)], deadline, BENCH_TF32="1")
+        peer.graph = measure_peer(arguments, [n for n in names if n in MODELS], deadline, BENCH_REPLAY="1")
+    return peer
+
+
+def measure_own(arguments: argparse.Namespace, name: str, **variables: str) -> Result | None:
+    """In a process of its own, since one illegal access ends a process's use of the GPU."""
+    return measure(
+        arguments, "bench_reel", [name], 30, BENCH_WARMUP=WARMUP if name in MODELS else "0", **variables
+    ).get(name)
+
+
+def line(name: str, *cells: str) -> str:
+    return f"{name:<30}" + "".join(f"{cell:>10}" for cell in cells)
+
+
+def row(arguments: argparse.Namespace, name: str, peer: Peer, bandwidth: float) -> tuple[str, str]:
+    """A line of the table, and what is wrong with it. LibTorch's graph may be missing: not every step has one."""
+    own, theirs = measure_own(arguments, name), peer.plain.get(name)
+    compiled = measure_own(arguments, name, BENCH_REPLAY="1") if name in MODELS else None
+    results = (own, theirs, peer.tf32.get(name), compiled, peer.graph.get(name))
+    times = [f"{result.time:.1f}" if result else "" for result in results]
+    ratio = f"{theirs.time / own.time:.2f}x" if own and theirs else ""
+    share = f"{PASSES[name] * array_bytes(name) / own.time / bandwidth:.0%}" if own and name in PASSES else ""
+    if not own or (name in MODELS and not compiled):
+        problem = "  FAILED in reel"
+    elif compiled and compiled.late_check != own.late_check:
+        problem = f"  DIFFERENT WHEN COMPILED: {own.late_check} and {compiled.late_check}"
+    else:
+        problem = own.disagreement(theirs) if theirs else "  FAILED in LibTorch"
+    return line(name, *times[:2], ratio, *times[2:], share), problem
 
 
 def main() -> None:
@@ -86,19 +142,16 @@ def main() -> None:
     arguments = parser.parse_args()
     names = [name for name in WORKLOADS if re.search(arguments.only, name)]
 
-    bandwidth = 2 * array_bytes(COPY) / measure(arguments, "bench_torch", COPY).time
+    peer = time_peer(arguments, names)
+    copy = peer.plain.get(COPY) or measure_own(arguments, COPY)
+    bandwidth = 2 * array_bytes(COPY) / copy.time if copy else math.nan
     print(f"On {arguments.device}, a copy moves {bandwidth / 1e3:.0f} GB/s; times in µs")
-    print(
-        f"{'workload':<30} {'reel':>9} {'LibTorch':>10} {'ratio':>7} {'its TF32':>9} {'its graph':>9} {'of a copy':>9}"
-    )
+    print(line("workload", "reel", "LibTorch", "ratio", "its TF32", "compiled", "its graph", "of a copy"))
     failed = 0
     for name in names:
-        try:
-            line, passed = row(arguments, name, bandwidth)
-        except (subprocess.SubprocessError, SideError) as error:
-            line, passed = f"{name:<30} FAILED: {error}", False
-        print(line)
-        failed += not passed
+        text, problem = row(arguments, name, peer, bandwidth)
+        print((text + problem).rstrip())
+        failed += bool(problem)
     print(f"summary: {len(names)} workloads, of which {failed} failed")
     sys.exit(failed > 0)
 

@@ -15,6 +15,7 @@ struct Prepared {
   std::string name;
   Step step;
   double check = 0;
+  double late_check = 0;  ///< After the warm-up, if there is one. The first steps are too early to be replays.
 } prepared;
 
 /// From Linux, since getrusage also counts the parent's memory before the exec.
@@ -36,7 +37,9 @@ bool add(const std::string& name, double target, std::function<Step()> prepare) 
       prepared = {name, prepare()};
       for (int i = 0; i < 3; ++i) prepared.check = prepared.step(true);
       prepared.step = for_timing(std::move(prepared.step));
-      for (int i = 0; i <= setting("BENCH_WARMUP"); ++i) prepared.step(false);
+      const int warmup = setting("BENCH_WARMUP");
+      for (int i = 0; i < warmup; ++i) prepared.step(false);
+      prepared.late_check = prepared.step(warmup > 0);
       wait_for_device();
     }
     // A GPU only queues the steps, so the clock stops when it has finished the last.
@@ -45,6 +48,7 @@ bool add(const std::string& name, double target, std::function<Step()> prepare) 
       wait_for_device();
     }
     state.counters["check"] = prepared.check;
+    state.counters["late_check"] = prepared.late_check;
     state.counters["target"] = target;
     state.counters["start_megabytes"] = start_megabytes;
     state.counters["peak_megabytes"] = peak_megabytes();

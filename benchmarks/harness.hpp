@@ -6,7 +6,7 @@
 //   BENCH_THREADS  the thread count, in place of the library's default
 //   BENCH_WARMUP   how many more steps run before the timing
 //   BENCH_TF32     if 1, LibTorch lets cuDNN round to TF32
-//   BENCH_GRAPH    if 1, LibTorch replays each step as a CUDA graph
+//   BENCH_REPLAY   if 1, reel passes a model's step to `compile`, and on a GPU LibTorch replays a CUDA graph
 
 #include <cstdint>
 #include <functional>

@@ -50,24 +50,35 @@ Step run_either(const Recurrent& r) {
   });
 }
 
+struct TanhRnn : nn::Module {
+  nn::Embedding& table;
+  nn::Linear &input, &hidden, &out;
+  const int64_t width;
+
+  explicit TanhRnn(const Rnn& rnn)
+      : table(add("table", nn::Embedding(rnn.vocabulary, rnn.width))),
+        input(add("input", nn::Linear(rnn.width, rnn.width))),
+        hidden(add("hidden", nn::Linear(rnn.width, rnn.width))),
+        out(add("out", nn::Linear(rnn.width, rnn.vocabulary))),
+        width(rnn.width) {}
+};
+
 const bool sequences_added = add_sequence_workloads();
 
 }  // namespace
 
 Step train_rnn(const Rnn& rnn) {
-  const auto net = std::make_shared<nn::Module>();
-  const auto* table = &net->add("table", nn::Embedding(rnn.vocabulary, rnn.width));
-  const auto* input = &net->add("input", nn::Linear(rnn.width, rnn.width));
-  const auto* hidden = &net->add("hidden", nn::Linear(rnn.width, rnn.width));
-  const auto* out = &net->add("out", nn::Linear(rnn.width, rnn.vocabulary));
-  return training<optim::Adam>(net, 1e-3, tokens_of({rnn.steps, rnn.batch}, rnn.vocabulary), [=](const Tensors& x) {
-    Tensor h = zeros({rnn.batch, rnn.width}, {.device = device()}), loss = zeros({}, {.device = device()});
-    for (int64_t t = 0; t < rnn.steps; ++t) {
-      h = tanh(input->forward(table->forward(x[0][t])) + hidden->forward(h));
-      loss = loss + nn::cross_entropy(out->forward(h), x[1][t]);
+  const auto mean_loss = [](const TanhRnn& net, const Tensors& x) {
+    const int64_t steps = x[0].size(0);
+    Tensor h = zeros({x[0].size(1), net.width}, {.device = device()}), loss = zeros({}, {.device = device()});
+    for (int64_t t = 0; t < steps; ++t) {
+      h = tanh(net.input.forward(net.table.forward(x[0][t])) + net.hidden.forward(h));
+      loss = loss + nn::cross_entropy(net.out.forward(h), x[1][t]);
     }
-    return loss / rnn.steps;
-  });
+    return loss / steps;
+  };
+  return training<optim::Adam>(std::make_shared<TanhRnn>(rnn), 1e-3, tokens_of({rnn.steps, rnn.batch}, rnn.vocabulary),
+                               mean_loss);
 }
 
 Step train_lstm(const Lstm& lstm) {
@@ -76,15 +87,16 @@ Step train_lstm(const Lstm& lstm) {
     return Tensors{floats({lstm.batch, lstm.steps, lstm.width / 2}, i),
                    floats({lstm.batch, lstm.steps, lstm.width}, i + kBatches)};
   };
-  return training<optim::Adam>(net, 1e-3, batch,
-                               [=](const Tensors& x) { return nn::mse_loss(net->forward(x[0]).output, x[1]); });
+  return training<optim::Adam>(net, 1e-3, batch, [](const nn::LSTM& model, const Tensors& x) {
+    return nn::mse_loss(model.forward(x[0]).output, x[1]);
+  });
 }
 
 Step train_gpt(const Gpt& gpt) {
   const auto net =
       std::make_shared<gpt::Model>(gpt::Size{gpt.vocabulary, gpt.context, gpt.width, gpt.heads, gpt.layers});
   return training<optim::AdamW>(net, 1e-3, tokens_of({gpt.batch, gpt.context}, gpt.vocabulary),
-                                [=](const Tensors& x) { return net->loss(x[0], x[1]); });
+                                [](const gpt::Model& model, const Tensors& x) { return model.loss(x[0], x[1]); });
 }
 
 Step run_row_op(RowOp op, int64_t rows, int64_t length) {

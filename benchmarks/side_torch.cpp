@@ -79,7 +79,7 @@ void set_up() {
   if (on_gpu()) at::globalContext().lazyInitDevice(at::kCUDA);
 #ifdef BENCH_TORCH_CUDA
   // The default stream cannot be captured.
-  if (on_gpu() && setting("BENCH_GRAPH") != 0) c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
+  if (on_gpu() && setting("BENCH_REPLAY") != 0) c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
 #endif
 }
 
@@ -89,7 +89,7 @@ void wait_for_device() {
 
 Step for_timing(Step step) {
 #ifdef BENCH_TORCH_CUDA
-  if (on_gpu() && setting("BENCH_GRAPH") != 0) {
+  if (on_gpu() && setting("BENCH_REPLAY") != 0) {
     const auto graph = std::make_shared<at::cuda::CUDAGraph>();
     graph->capture_begin();
     step(false);

@@ -25,6 +25,7 @@ class SideError(Exception):
 @dataclass
 class Result:
     check: float
+    late_check: float
     target: float
     peak_megabytes: float
     start_megabytes: float
@@ -67,6 +68,8 @@ class Side:
         for row in json.loads(done.stdout)["benchmarks"] if done.stdout else []:
             if row["run_type"] == "aggregate":
                 continue
-            result = Result(row["check"], row["target"], row["peak_megabytes"], row["start_megabytes"])
+            result = Result(
+                row["check"], row["late_check"], row["target"], row["peak_megabytes"], row["start_megabytes"]
+            )
             self.results.setdefault(row["name"].removesuffix("/real_time"), result).times.append(row["real_time"])
         return self

@@ -15,6 +15,7 @@
 #include "../autograd/ops/elementwise.hpp"
 #include "../autograd/tape/write.hpp"
 #include "../tensor/fail.hpp"
+#include "../tensor/program/recorder.hpp"
 #include "lineage.hpp"
 
 namespace reel::nn {
@@ -139,7 +140,7 @@ void Module::note_modal_result(const char* kind, const Tensor& result) const {
 void Module::add_path_to(Error& error) const {
   if (!lineage_ || lineage_->prefix.empty()) return;
   const std::string& path = lineage_->prefix;
-  error.add_place(core::text("In layer '{}', a {}.", path.substr(0, path.size() - 1), type_name(typeid(*this))));
+  error.add_place(core::text("In layer '{}' ({}).", path.substr(0, path.size() - 1), type_name(typeid(*this))));
 }
 
 void Module::throw_other_type(const Module& child, const std::type_info& wanted) {
@@ -268,6 +269,12 @@ void Module::train(bool training) {
   lineage()->training = training_ = training;
   lineage_->has_mode = true;
   for (const auto& [name, child] : children_) child->train(training);
+}
+
+bool Module::is_training() const {
+  // It may be a plain member or a global, which a compiled function's arguments do not show.
+  if (program::recorder) program::recorder->note_flag({lineage(), &lineage_->training});
+  return training_;
 }
 
 void Module::to(Device device) {

@@ -90,7 +90,7 @@ class Module {
   /// `train(false)`.
   void eval() { train(false); }
   /// Which of the two it is in.
-  bool is_training() const { return training_; }
+  bool is_training() const;
 
   /// Moves or converts all parameters and buffers. They keep their identity, so optimizers keep working.
   void to(Device device);

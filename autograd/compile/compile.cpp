@@ -28,11 +28,21 @@ struct Entry {
   const char* refusal = nullptr;
   std::vector<std::weak_ptr<const void>> owners = {};
 
+  List<Recording::Flag> flags = {};  ///< Modes of modules that the signature does not reach.
+
   std::optional<Trace> trace = {};  ///< What the next recording must agree with.
   std::optional<Replay> replay = {};
   /// One odd recording is forgiven, since a function may set something up in its first call.
   bool has_differed = false, has_left_tensors = false;
   int64_t interval = kFirstInterval, calls_to_check = 0;
+
+  bool matches(const Signature& signature) const {
+    return lasting == signature.lasting && changing == signature.changing &&
+           std::ranges::all_of(flags, [](const auto& flag) {
+             const auto now = flag.place.lock();
+             return !now || *now == flag.value;
+           });
+  }
 
   /// An input that has been at one position in all recordings could also be a global that the function uses, and the
   /// program would take the two for one. So the first call with another tensor there is recorded.
@@ -84,9 +94,11 @@ struct Cache::State {
       return record(*entry, describe, body);
     }
     if (entry->replay->has_hazard(signature)) return plain(body, "it writes to memory that two of its tensors share");
-    ++replays;
     reason = nullptr;
-    return entry->replay->run(signature);
+    if (std::optional<Tensors> results = entry->replay->run(signature)) return ++replays, std::move(*results);
+    // The function itself meets the error, and so may catch it, and leaves just what it would have.
+    const core::Replay same_numbers(entry->replay->draws());
+    return plain(body, "it has met an error");
   }
 
   static void gather(Signature& signature, const Describe& describe, bool keeps_owners) {
@@ -102,9 +114,7 @@ struct Cache::State {
 
   /// Moves it to the front. Null if there is no room for a new one.
   Entry* find_entry() {
-    auto found = std::ranges::find_if(entries, [&](const Entry& entry) {
-      return entry.lasting == signature.lasting && entry.changing == signature.changing;
-    });
+    auto found = std::ranges::find_if(entries, [&](const Entry& entry) { return entry.matches(signature); });
     if (found == entries.end()) {
       entries.remove_if(std::mem_fn(&Entry::is_obsolete));
       if (entries.size() == kMostEntries && calls - entries.back().last_call < kRecentCalls) return nullptr;
@@ -117,14 +127,21 @@ struct Cache::State {
   }
 
   Tensors record(Entry& entry, const Describe& describe, const Body& body) {
-    reason = "it is waiting for two recordings that agree";
+    reason = "it has thrown";
     Tensors results;
     Trace trace(signature, body, entry.trace && !entry.replay ? entry.trace->recording.fingerprints.size() + 1 : 0,
                 results);
+    reason = "it is waiting for two recordings that agree";
     gather(after, describe, true);
     entry.owners = after.owners;
     after.owners.clear();
-    const bool changes_arguments = after.lasting != signature.lasting;
+    entry.flags = std::move(trace.recording.flags);
+    std::erase_if(entry.flags, [&](const Recording::Flag& flag) {
+      return std::ranges::any_of(entry.owners, [&](const auto& owner) {
+        return !owner.owner_before(flag.place) && !flag.place.owner_before(owner);
+      });
+    });
+    const bool changes_arguments = after.lasting != signature.lasting || !entry.matches(signature);
     if (trace.recording.refusal || changes_arguments) {
       entry.forget();
       reason = entry.refusal = trace.recording.refusal

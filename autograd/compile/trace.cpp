@@ -60,18 +60,18 @@ Trace::Trace(const Signature& signature, const Cache::Body& body, std::size_t ex
     const Array& array = x.array();
     for (int axis = 0; axis < x.ndim(); ++axis)
       own.add_fingerprint(mixed(x.shape()[axis], array.strides()[axis]), "its results");
-    kept.push_back(&array.storage());
-    return {Output::made, own.keep(array), x.shape(), array.strides(), x.dtype(), x.requires_grad()};
+    if (own.has_made(array)) kept.push_back(&array.storage());
+    return {own.has_made(array) ? Output::made : Output::of_input,
+            own.keep(array),
+            x.shape(),
+            array.strides(),
+            x.dtype(),
+            x.requires_grad()};
   };
   for (const Tensor& result : returned) results.push_back(describe(result));
   for (const auto& [tensor, input] : signature.slots) {
-    if (!tensor->defined() || own.has_made(tensor->array())) {
-      slots.push_back(describe(*tensor));
-    } else {
-      slots.push_back({Output::unchanged});
-      if (input < 0 || !own.is_input(tensor->array(), input))
-        own.forbid("it assigns to a buffer a tensor that it did not make");
-    }
+    const bool is_unchanged = tensor->defined() && input >= 0 && own.is_input(tensor->array(), input);
+    slots.push_back(is_unchanged ? Output{Output::unchanged} : describe(*tensor));
     if (tensor->defined() && (tensor->requires_grad() ||
                               (slots.back().kind == Output::made && tensor->array().storage().may_change_unseen()))) {
       own.forbid("it assigns to a buffer a tensor with history, or with memory that a pointer can reach");
@@ -132,14 +132,16 @@ bool Replay::holds_orphan() const {
   return std::ranges::any_of(outside_, [](const Buffer* each) { return each->storage->unshared(); });
 }
 
-Tensor Replay::tensor_of(const Trace::Output& output) const {
+Tensor Replay::tensor_of(const Trace::Output& output, const Signature& signature) const {
   if (output.kind == Trace::Output::absent) return {};
-  const Array start = Array::over(made_[output.place.buffer].storage, output.dtype);
+  const Array start = output.kind == Trace::Output::of_input
+                          ? *signature.inputs[output.place.buffer]
+                          : Array::over(made_[output.place.buffer].storage, output.dtype);
   return result_of(start.view(output.shape, output.strides, output.place.offset / size_of(output.dtype)),
                    output.had_history);
 }
 
-Tensors Replay::run(const Signature& signature) {
+std::optional<Tensors> Replay::run(const Signature& signature) {
   const auto takes_over = [&](const Made& made) {
     if (made.reusable_slot < 0) return false;
     const Trace::Output& wanted = slots_[made.reusable_slot];
@@ -163,7 +165,7 @@ Tensors Replay::run(const Signature& signature) {
     if (each->is_written) each->storage->note_whole_write();
   }
   try {
-    executable_.run();
+    if (!executable_.run()) return {};
   } catch (...) {
     // As after zero_grad() and a forward pass that threw.
     for (const Made& made : made_) {
@@ -172,15 +174,20 @@ Tensors Replay::run(const Signature& signature) {
     throw;
   }
 
+  // The slots are assigned last, since one may get what another holds now.
   Tensors results;
   results.reserve(results_.size());
-  for (const Trace::Output& result : results_) results.push_back(tensor_of(result));
+  for (const Trace::Output& result : results_) results.push_back(tensor_of(result, signature));
+  List<std::pair<Tensor*, Tensor>> assignments;
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const Trace::Output& slot = slots_[i];
-    if (slot.kind == Trace::Output::absent || (slot.kind == Trace::Output::made && made_[slot.place.buffer].storage)) {
-      *signature.slots[i].tensor = tensor_of(slot);
-    }
+    if (slot.kind == Trace::Output::unchanged ||
+        (slot.kind == Trace::Output::made && !made_[slot.place.buffer].storage))
+      continue;
+    if (slot.kind != Trace::Output::absent || signature.slots[i].input >= 0)
+      assignments.emplace_back(signature.slots[i].tensor, tensor_of(slot, signature));
   }
+  for (auto& [slot, tensor] : assignments) *slot = std::move(tensor);
   for (Made& made : made_) made.storage = {};
   return results;
 }

@@ -16,7 +16,7 @@ Tensors sealed(Tensors results);
 struct Trace {
   /// A result, or what a slot holds after the call.
   struct Output {
-    enum Kind : uint8_t { absent, unchanged, made } kind = absent;
+    enum Kind : uint8_t { absent, unchanged, made, of_input } kind = absent;
     Place place = {};
     Shape shape = {};
     core::Strides strides = {};
@@ -45,7 +45,9 @@ class Replay {
   /// Whether the program alone still holds a tensor from outside, so that the function can no longer be using it.
   bool holds_orphan() const;
   bool uses_input(std::size_t input) const { return buffer(input).is_read || buffer(input).is_written; }
-  Tensors run(const Signature& signature);
+  /// Empty if it has met an error, and has changed nothing that the function would not change again.
+  std::optional<Tensors> run(const Signature& signature);
+  std::vector<RandomState>& draws() { return executable_.draws(); }
   const std::string& text() const { return executable_.text(); }
 
  private:
@@ -56,7 +58,7 @@ class Replay {
   };
 
   const Buffer& buffer(std::size_t index) const { return executable_.buffer(index); }
-  Tensor tensor_of(const Trace::Output& output) const;
+  Tensor tensor_of(const Trace::Output& output, const Signature& signature) const;
 
   Executable executable_;
   List<Trace::Output> results_, slots_;

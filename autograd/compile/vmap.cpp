@@ -51,7 +51,9 @@ struct Trial {
       buffers.push_back(own.keep(result.array()).buffer);
       own.add_fingerprint(layout_of(result.array()), "its results");
     }
-    const bool leaves_tensors = own.survivors() > results.size();
+    const bool leaves_tensors =
+        own.survivors() > results.size() ||
+        std::ranges::any_of(sample, [](const Tensor& entry) { return !entry.state().unshared(); });
     recording = own.take();
     can_batch = !recording.refusal && !leaves_tensors;
   }

@@ -24,8 +24,10 @@ Targets::Targets(std::span<const core::Ref<Node>> targets, std::span<const core:
     }
     return goes_on;
   };
+  // An op without inputs stands for a history that has been dropped, and may have led anywhere.
   const auto leads_on = [&](Node* node) {
-    return std::ranges::any_of(node->edges(), [&](const auto& edge) { return edge && lie_behind(*edge); });
+    return node->edges().empty() ||
+           std::ranges::any_of(node->edges(), [&](const auto& edge) { return edge && lie_behind(*edge); });
   };
   for (reach(roots); !heap.empty();) {
     Node* node = heap.front().second;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "../error.hpp"
 #include "passes.hpp"
 
 namespace reel::detail::program {
@@ -37,8 +38,7 @@ void* Arenas::at_least(const Backend& on, int64_t bytes) {
   return (*piece)->data;
 }
 
-Executable::Executable(Program program, Arenas& arenas)
-    : program_(std::move(program)), arenas_(arenas), draws_(program_.draws) {
+Executable::Executable(Program program, Arenas& arenas) : program_(std::move(program)), arenas_(arenas) {
   const Passes& passes = enabled_passes();
   if (passes.prune) prune(program_);
   if (passes.fold) fold(program_);
@@ -50,6 +50,8 @@ Executable::Executable(Program program, Arenas& arenas)
   if (passes.scalars) scalarize(program_);
   text_ = program_.text();
   place(program_, passes.place);
+  add_backups();
+  draws_.reserve(program_.draws);
 
   constexpr uint32_t kNone = UINT32_MAX;
   binding_of_.assign(program_.buffers.size(), kNone);
@@ -97,6 +99,41 @@ void Executable::add_segments() {
   }
 }
 
+void Executable::add_backups() {
+  constexpr int64_t kMostBytes = 256 << 10;
+  List<uint32_t> written;
+  int64_t bytes = 0;
+  auto can_fail = std::ranges::count_if(program_.instructions, &Instruction::can_fail);
+  for (Instruction& instruction : program_.instructions) {
+    point_of_no_return_ = &instruction;
+    if (can_fail == 0) return;
+    can_fail -= instruction.can_fail() ? 1 : 0;
+    bool can_undo = instruction.tensors.empty();  // An optimizer also counts its steps.
+    for (const Operand& operand : instruction.operands()) {
+      const Buffer& target = buffer(operand.buffer());
+      if (!operand.writes || (target.role != Role::input && target.role != Role::outside) ||
+          std::ranges::count(written, operand.buffer()) > 0)
+        continue;
+      written.push_back(operand.buffer());
+      can_undo = can_undo && !target.on->allocate && (bytes += target.bytes) <= kMostBytes;
+    }
+    if (!can_undo) return;
+    while (instruction.can_fail() && backups_.size() < written.size()) {
+      const uint32_t index = written[backups_.size()];
+      backups_.emplace_back(index, Buffer::constant(*buffer(index).on, buffer(index).bytes));
+    }
+  }
+  point_of_no_return_ = program_.instructions.data() + program_.instructions.size();
+}
+
+void Executable::copy_backups(bool back) {
+  for (const auto& [index, copy] : backups_) {
+    void* own =
+        buffer(index).storage ? buffer(index).storage->data : const_cast<void*>(bindings_[binding_of_[index]].wanted);
+    std::memcpy(back ? own : copy.storage->data, back ? copy.storage->data : own, copy.bytes);
+  }
+}
+
 void Executable::update(Binding& binding) {
   const Buffer& described = buffer(binding.buffer);
   if (described.role == Role::temporary) binding.wanted = arenas_.at_least(*described.on, described.bytes);
@@ -125,6 +162,7 @@ void Executable::copy_stand_ins(bool back) {
 
 void Executable::set_variables(Instruction& instruction) {
   if (const auto [seed, stream, live] = instruction.stream_fields(); seed) {
+    while (std::ssize(draws_) <= instruction.variable) draws_.push_back(core::draw_stream());
     *seed = draws_[instruction.variable].seed;
     *stream = draws_[instruction.variable].stream;
   }
@@ -161,9 +199,9 @@ void Executable::launch_graph(Segment& segment) {
   core::call_entry(on, on.launch_graph, segment.graph.get());
 }
 
-void Executable::run() {
+bool Executable::run() {
   for (Binding& binding : bindings_) update(binding);
-  for (RandomState& draw : draws_) draw = core::draw_stream();
+  draws_.clear();
   for (std::size_t i = 0; i < prepared_from_.size(); ++i) {
     auto& [source, version] = prepared_from_[i];
     if (version == source->version && !source->may_change_unseen()) continue;
@@ -171,14 +209,28 @@ void Executable::run() {
     version = source->version;
   }
   if (has_stand_ins_) copy_stand_ins(false);
-  for (Segment& segment : segments_) {
-    if (segment.is_graph) launch_graph(segment);
-    for (Instruction& instruction : segment.calls.first(segment.is_graph ? 0 : segment.calls.size())) {
-      if (instruction.variable >= 0) set_variables(instruction);
-      run_or_throw(instruction);
+  copy_backups(false);
+  const Instruction* current = nullptr;
+  try {
+    for (Segment& segment : segments_) {
+      current = &segment.calls.back();
+      if (segment.is_graph) launch_graph(segment);
+      for (Instruction& instruction : segment.calls.first(segment.is_graph ? 0 : segment.calls.size())) {
+        current = &instruction;
+        if (instruction.variable >= 0) set_variables(instruction);
+        run_or_throw(instruction);
+      }
     }
+  } catch (const Error&) {
+    // A GPU reports its errors late, so one may be of an earlier call, and would not come again.
+    if (current >= point_of_no_return_ || !current->can_fail() || current->on->allocate) throw;
+    copy_backups(true);
+    return false;
   }
+  // Those whose calls have been pruned.
+  while (std::ssize(draws_) < program_.draws) draws_.push_back(core::draw_stream());
   if (has_stand_ins_) copy_stand_ins(true);
+  return true;
 }
 
 }  // namespace reel::detail::program

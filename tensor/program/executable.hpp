@@ -24,7 +24,11 @@ class Executable {
 
   /// Says where an input or a result is in the next run.
   void bind(std::size_t buffer, const void* address) { bindings_[binding_of_[buffer]].wanted = address; }
-  void run();
+  /// False if a call has failed, and all that the run did has been undone, but for its results and its `draws`. If that
+  /// cannot be done, it throws.
+  bool run();
+  /// The random streams that the latest run has taken.
+  std::vector<RandomState>& draws() { return draws_; }
 
   const List<Buffer>& buffers() const { return program_.buffers; }
   const Buffer& buffer(std::size_t index) const { return program_.buffers[index]; }
@@ -51,6 +55,8 @@ class Executable {
   };
 
   void add_segments();
+  void add_backups();
+  void copy_backups(bool back);
   void update(Binding& binding);
   void copy_stand_ins(bool back);
   void set_variables(Instruction& instruction);
@@ -63,7 +69,9 @@ class Executable {
   List<uint32_t> binding_of_;
   List<Segment> segments_;
   List<std::pair<const core::Storage*, uint64_t>> prepared_from_;  ///< The source of each preparation, and its version.
-  List<RandomState> draws_;
+  std::vector<RandomState> draws_;
+  List<std::pair<uint32_t, Buffer>> backups_;  ///< Copies of the buffers that are written before a call that can fail.
+  const Instruction* point_of_no_return_ = nullptr;  ///< The first call that they do not undo.
   bool has_stand_ins_ = false;
 };
 

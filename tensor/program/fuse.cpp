@@ -19,7 +19,7 @@ constexpr int64_t kSmallestSpan = kBlockBytes;
 constexpr int64_t kLongestUnrelatedRow = 1 << 10;
 /// So many calls in a row that do not join close a region.
 constexpr int kPatience = 48;
-/// Calls that can fail write this, and those that change the outside read it, so that an error stops the same writes.
+/// Calls that can fail write this, and those with lasting effects read it, so that an error stops the same ones.
 constexpr uint32_t kErrors = UINT32_MAX;
 
 /// How a group of calls uses one buffer.
@@ -71,10 +71,10 @@ class Fuser {
   template <class Visit>
   void for_each_access(Instruction& instruction, Visit visit) const {
     if (instruction.can_fail()) visit(kErrors, true);
+    if (instruction.variable >= 0) visit(kErrors, false);
     for (const Operand& operand : instruction.operands()) {
       visit(operand.buffer(), operand.writes);
-      const Role role = program_.buffers[operand.buffer()].role;
-      if (operand.writes && (role == Role::outside || role == Role::input)) visit(kErrors, false);
+      if (operand.writes && !program_.buffers[operand.buffer()].is_own()) visit(kErrors, false);
     }
   }
 

@@ -1,6 +1,7 @@
 // A layer's weight enters its product transposed, and the CPU's kernel turns it round in each call. Here that is a call
 // of its own, which all blocks of a region share, and which inference needs only when the weight has changed.
 
+#include <algorithm>
 #include <tuple>
 
 #include "../../backends/formulas.hpp"

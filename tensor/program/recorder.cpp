@@ -88,8 +88,8 @@ Recorder::Recorder(Purpose purpose, std::span<const Array* const> inputs, std::s
 }
 
 bool Recorder::is_input(const Array& array, std::size_t input) const {
-  return &array.storage() == slots_[input].storage && array.position() == recording_.inputs[input].data() &&
-         layout_of(array) == input_layouts_[input];
+  return !has_made(array) && &array.storage() == slots_[input].storage &&
+         array.position() == recording_.inputs[input].data() && layout_of(array) == input_layouts_[input];
 }
 
 void Recorder::note_birth(const core::Storage& storage) {
@@ -110,6 +110,10 @@ void Recorder::note_draw(RandomState drawn) {
 
 void Recorder::note_settings(SettingsSource source) {
   for (Recorder* each = this; each; each = each->outer_) each->recording_.program.settings.push_back(source);
+}
+
+void Recorder::note_flag(const std::shared_ptr<const bool>& flag) {
+  for (Recorder* each = this; each; each = each->outer_) each->recording_.flags.push_back({flag, *flag});
 }
 
 void Recorder::forbid(const char* reason) {
@@ -158,7 +162,8 @@ void Recorder::note_read(const char* reader) {
   if (!throws) return;
   core::fail(
       "compile: the function reads a value with {}, which a replay would not do again.\n"
-      "Return the tensor and read it outside, or choose between results with where().",
+      "Return the tensor and read it outside, or choose between values with where().\n"
+      "A custom op that works on raw pointers cannot be compiled.",
       reader);
 }
 
@@ -254,7 +259,10 @@ Place Recorder::keep(const Array& array) {
   const auto [index, offset] = locate(array);
   Slot& slot = slots_[index];
   copy_host_values(slot);
-  buffer_of(slot).role = Role::result;
+  Buffer& buffer = buffer_of(slot);
+  if (buffer.role == Role::outside) refuse("it assigns a parameter or a global to a buffer, without clone()");
+  if (buffer.role == Role::temporary) buffer.role = Role::result;
+  buffer.is_read = true;
   add_fingerprint(mixed(mixed(slot.identity, slot.buffer), offset), "its results");
   return {slot.buffer, offset};
 }

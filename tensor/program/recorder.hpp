@@ -23,7 +23,14 @@ struct Recording {
   /// differ only for that reason.
   bool differs_by_aliasing(const Recording& earlier) const;
 
+  /// A flag of the host's that the function has read, and its value then.
+  struct Flag {
+    std::weak_ptr<const bool> place;
+    bool value;
+  };
+
   Program program;
+  List<Flag> flags;
   List<std::span<const char>> inputs, outside_reads;  ///< Where in memory they are.
   List<Fingerprint> fingerprints;                     ///< One per call, even if the calls are not kept.
   const char* refusal = nullptr;                      ///< Why it must not be replayed.
@@ -48,6 +55,7 @@ class Recorder {
   void note_host_access(const core::Array& array, const char* reader);
   void note_draw(RandomState drawn);
   void note_settings(SettingsSource source);
+  void note_flag(const std::shared_ptr<const bool>& flag);
   void forbid(const char* reason);
   void* address(const core::Array& array);
   void launch(Instruction& instruction);
@@ -58,7 +66,7 @@ class Recorder {
   bool is_input(const core::Array& array, std::size_t input) const;
   /// How many of the storages that it made still exist.
   std::size_t survivors() const { return made_.size(); }
-  /// Makes the buffer of an array that the function made a result.
+  /// For an array that outlasts the call. If the function made it, its buffer becomes a result.
   Place keep(const core::Array& array);
   /// Adds to what two recordings must agree on.
   void add_fingerprint(uint64_t hash, const char* name) { recording_.fingerprints.push_back({hash, name}); }

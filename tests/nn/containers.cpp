@@ -37,7 +37,7 @@ TEST_CASE("Lambda and Unflatten are layers, and Sequential::at gives a child as 
   const nn::Sequential net{nn::Lambda([](const Tensor& x) { return 2 * x; }), nn::Unflatten(-1, {2, -1})};
   CHECK(equal(net(make({{1, 2, 3, 4}})), make({2, 4, 6, 8}).reshape({1, 2, 2})));
   CHECK(equal(net.at<nn::Lambda>(0)(make(4)), 8));
-  CHECK_ERROR(net(make({1, 2, 3})), "In layer '1', a Unflatten");
+  CHECK_ERROR(net(make({1, 2, 3})), "In layer '1' (Unflatten)");
   CHECK_ERROR(net.at<nn::Linear>(0), "is a Lambda, and not a Linear");
   CHECK_ERROR(net.at<nn::Linear>(2), "no module 2 among 2");
 }
@@ -48,12 +48,12 @@ TEST_CASE("named_modules lists the tree, and an error names the innermost layer'
   for (const auto& [name, module] : std::as_const(tower).named_modules()) names.push_back(name);
   CHECK(names == Names{"", "blocks", "blocks.0", "blocks.1", "head", "head.0", "head.1"});
   CHECK(tower.named_modules()[3].second == &tower.blocks[1]);
-  CHECK_ERROR(tower(ones({1, 4}, here())), "In layer 'blocks.0', a Linear.");
+  CHECK_ERROR(tower(ones({1, 4}, here())), "In layer 'blocks.0' (Linear).");
   tower.head.replace(1, nn::Linear(5, 1, {.device = device()}));
-  CHECK_ERROR(tower(ones({1, 3}, here())), "In layer 'head.1', a Linear.");
+  CHECK_ERROR(tower(ones({1, 3}, here())), "In layer 'head.1' (Linear).");
   CHECK_FALSE(throws([&] { tower(ones({1, 3}, here())); }, "In layer 'head',"));
   const nn::Sequential outer{nn::Identity(), std::move(tower)};
-  CHECK_ERROR(outer(ones({1, 4}, here())), "In layer '1.blocks.0', a Linear.");
+  CHECK_ERROR(outer(ones({1, 4}, here())), "In layer '1.blocks.0' (Linear).");
 }
 
 TEST_CASE("a frozen module stays as it is until it is thawed") {

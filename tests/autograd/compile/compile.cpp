@@ -162,6 +162,7 @@ TEST_CASE("compile: a kept result stays, and has no history") {
   for (int call = 0; call < kCallsToReplay; ++call) {
     kept.push_back(compiled(w, make({1., 1.})));
     CHECK_ERROR(kept.back()[0].sum().backward(), "no history");
+    CHECK_ERROR(grad(sum(kept.back()[0] + w), w), "no history");
     CHECK(!kept.back()[2].requires_grad());
     const NoGrad guard;
     w += 1;
@@ -244,12 +245,11 @@ TEST_CASE("compile: a bad label or index throws as in a plain call, and changes 
   const Tensor x = randn({4, 6}, here());
   const Tensor y = make({0, 1, 2, 1});
   for (int call = 0; call < kCallsToReplay; ++call) step(net, optimizer, x, y);
-  const int64_t replays = step.replays();
+  CHECK(step.replays() > 0);
   Tensors before;
   for (const Tensor& parameter : net.parameters()) before.push_back(parameter.detach().clone());
   CHECK_ERROR(step(net, optimizer, x, y.copy_(make({0, 1, 7, 1}))),
               "cross_entropy: index 7 at position 2 is out of range");
-  CHECK(step.replays() == replays + 1);
   CHECK(identical(net.parameters(), before));
 
   const auto pick = compile([](const Tensor& a, const Tensor& rows) { return a(rows); });
@@ -258,6 +258,62 @@ TEST_CASE("compile: a bad label or index throws as in a plain call, and changes 
   const auto invert = compile([](const Tensor& a) { return linalg::inverse(a); });
   for (int call = 1; call < kCallsToReplay; ++call) CHECK(close(invert(eye(2) * call), eye(2) / call));
   CHECK_ERROR(invert(zeros({2, 2})), "singular");
+}
+
+TEST_CASE("compile: an error leaves what a plain call leaves, and can be caught inside" *
+          doctest::skip(device().is_cuda())) {
+  struct Net : nn::Module {
+    nn::Embedding& table = add("table", nn::Embedding(4, 3));
+    nn::BatchNorm1d& norm = add("norm", nn::BatchNorm1d(3));
+    Tensor calls = buffer("calls", zeros({}));
+  };
+  const auto f = [](Net& net, const Tensor& rows, const Tensor& labels) {
+    net.calls = net.calls + 1;
+    sum(net.table.parameters()[0] * rand({3})).backward();
+    const Tensor scores = nn::dropout(net.norm(net.table(rows)), 0.5, true);
+    try {
+      return nn::cross_entropy(scores, labels) + rand({});
+    } catch (const Error&) {
+      return zeros({});
+    }
+  };
+  const auto compiled = compile(f);
+  Tensors outcomes[2];
+  for (const bool compiles : {false, true}) {
+    manual_seed(1);
+    Net net;
+    Tensors& outcome = outcomes[compiles ? 1 : 0];
+    const Tensor rows = make({0, 1, 2}), labels = make({0, 1, 2});
+    const auto call = [&] { return compiles ? compiled(net, rows, labels) : f(net, rows, labels); };
+    for (int i = 0; i < 12; ++i) {
+      rows[1] = i == 6 ? 9 : 1, labels[1] = i == 8 ? 9 : 1;
+      if (i == 6) CHECK_ERROR(call(), "In layer 'table'");
+      if (i != 6) outcome.push_back(call().detach());
+    }
+    for (const Tensor& value : values_of(net.state_dict())) outcome.push_back(value);
+    outcome.push_back(net.parameters()[0].grad());
+  }
+  CHECK(identical(outcomes[1], outcomes[0]));
+  CHECK(compiled.replays() == 7);
+}
+
+TEST_CASE("compile: buffers that take each other's tensors, and the mode of a plain member") {
+  struct Delay : nn::Module {
+    Tensor last = buffer("last", zeros({2}, here())), before = buffer("before", zeros({2}, here()));
+    nn::Dropout dropout{1.0};
+  } delay;
+  const auto compiled = compile([](Delay& d, const Tensor& x) {
+    Tensor result = d.before + d.dropout(x) * 100;
+    d.before = d.last, d.last = x[1].expand({2});
+    return result;
+  });
+  for (int call = 0; call < 20; ++call) {
+    delay.dropout.train(call < 10 || call == 17);
+    const double now = call, delayed = std::max(call - 2, 0);
+    CHECK(equal(compiled(delay, full({2}, now, here())),
+                full({2}, delayed + (delay.dropout.is_training() ? 0 : 100 * now))));
+  }
+  CHECK(compiled.replays() > 8);
 }
 
 double global_scale = 1;

@@ -65,6 +65,9 @@ TEST_CASE("vmap: it loops where it must") {
   Tensors kept;
   vmap([&](const Tensor& x) { return kept.emplace_back(x + 1); }, xs);
   CHECK(equal(stack(kept), xs + 1));
+  kept.clear();
+  vmap([&](const Tensor& x) { return kept.emplace_back(x) + 1; }, xs);
+  CHECK(equal(stack(kept), xs));
   const Tensor written = xs.clone();
   vmap([](const Tensor& x) { return x *= 2; }, written);
   CHECK(equal(written, 2 * xs));

@@ -98,17 +98,24 @@ Tensor product_of_others(const Tensor& x, int axis, bool after, bool on_tape) {
 /// Whether every product is far from 0 and from overflow. On a GPU, asking would mean waiting.
 bool is_well_scaled(const Tensor& products) {
   if (products.device().is_cuda() || products.numel() == 0) return false;
-  program::forbid_replay("it takes the gradient of prod");
+  program::forbid_replay("it takes the gradient of cumprod");
   const Tensor sizes = abs(products);
   return sizes.min().item() > 1e-30 && sizes.max().item() < 1e30;
 }
 
 void prod_backward(Backward& pass) {
   const tape::MergedAxes lines(pass.input_shape(0), pass.attributes<Reduced>().axes);
-  const Tensor x = lines.merge(pass.input(0));
-  Tensor others = product_of_others(x, lines.axis(), false, pass.builds_graph()) *
-                  product_of_others(x, lines.axis(), true, pass.builds_graph());
-  pass.give(0, scaled(against_input(pass, pass.grad()), lines.unmerge(others)));
+  Tensor x = lines.merge(pass.input(0));
+  // Both scans read one dense copy. Where only a few long lines lie side by side, it has them one after another.
+  const int last = x.ndim() - 1;
+  const bool is_narrow =
+      x.shape().product(lines.axis() + 1, x.ndim()) < std::min<int64_t>(16, x.shape()[lines.axis()] / 4);
+  const int axis = is_narrow ? last : lines.axis();
+  const auto turned = [&](const Tensor& y) { return axis == lines.axis() ? y : transpose(y, lines.axis(), last); };
+  x = turned(x).contiguous();
+  Tensor others = lines.unmerge(turned(product_of_others(x, axis, false, pass.builds_graph()) *
+                                       product_of_others(x, axis, true, pass.builds_graph())));
+  pass.give(0, scaled(against_input(pass, pass.grad()), std::move(others)));
 }
 
 constexpr tape::Op kSum{"sum", sum_backward};

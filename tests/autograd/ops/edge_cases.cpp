@@ -135,6 +135,22 @@ TEST_CASE("atan2, logaddexp and lerp hold at the ends of their ranges") {
   CHECK(equal(lerp(make({1e20, 1e20}), make({1.0, 1.0}), make({0.0, 1.0})), make({1e20, 1.0})));
 }
 
+TEST_CASE("the gradient of prod is exact on long lines, in either layout, with a zero or an extreme anywhere") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Tensor place = arange(45, here()).unsqueeze(1), ordinary = pow(-2, place.to(dtype) % 3 - 1).expand({45, 2});
+    for (const int64_t at : {0, 7, 20, 44}) {
+      for (const double odd : {3.0, 0.0, 0x1p-124}) {
+        const Tensor values = where(place == at, odd * ordinary, ordinary);
+        const Tensor expected = where(place == at, 1, odd * ones_like(ordinary)) / ordinary;
+        for (const Tensor& x : {values.clone(), values.transpose(0, 1).contiguous().transpose(0, 1)}) {
+          x.set_requires_grad();
+          CHECK(equal(grad(prod(x, 0).sum(), x), expected));
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("cumprod has the right gradient at zeros") {
   const Tensor x = leaf({{2, 0, 3, 4}, {0, 2, 0, 3}, {2, 3, 4, 0}});
   CHECK(equal(cumprod(x, 1), {{2, 0, 0, 0}, {0, 0, 0, 0}, {2, 6, 24, 0}}));

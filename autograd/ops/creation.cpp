@@ -231,13 +231,14 @@ Tensor randperm(int64_t count, const TensorOptions& options) {
 
 namespace {
 
-/// It is given the least weight, the largest sum of a row, and the fewest positive weights in a row.
+/// It is given the least weight, the largest sum of a row, and the fewest positive weights in a row. Where one is
+/// enough, the least sum of a row stands in for that count.
 backend::Status check_weights(const core::HostCall& call) {
   const auto* found = static_cast<const double*>(call.in);
   if (!(found[0] >= 0 && std::isfinite(found[1])))
     fail("multinomial: weights must be finite and not negative, and so must their sum");
   const bool replaces = call.numbers[1] != 0;
-  if (const int64_t needed = replaces ? 1 : call.numbers[0]; found[2] < static_cast<double>(needed)) {
+  if (const int64_t needed = replaces ? 1 : call.numbers[0]; found[2] <= static_cast<double>(needed - 1)) {
     fail("multinomial: drawing {} with{} replacement needs at least {} positive weights in each row", call.numbers[0],
          replaces ? "" : "out", needed);
   }
@@ -259,12 +260,13 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
   const Tensor totals = classes == 0 ? w.sum(-1, true) : running.slice(-1, classes - 1, classes);
   if (totals.numel() > 0) {
     const int64_t needed = options.replacement ? 1 : count;
-    const Tensor lowest = classes == 0 ? totals.min() : w.min(),
-                 positive = (needed == 1 ? (totals > 0).to(DType::i64) : (w > 0).sum(-1)).min();
-    const Array found =
-        core::moved(stack({lowest, totals.max(), positive.to(DType::f64)}).array(), core::cpu_backend());
+    const Tensor facts[] = {(classes == 0 ? totals : weights).min(), totals.max(),
+                            (needed == 1 ? totals : (w > 0).sum(-1)).min()};
+    const Array found({3}, DType::f64, w.array().backend());
+    for (int i = 0; i < 3; ++i) core::copy_into(found.sliced(0, i, 1), facts[i].array());
+    const Array on_host = core::moved(found, core::cpu_backend());
     core::launch(core::cpu_backend(), check_weights,
-                 core::HostCall{"multinomial", found.address(), nullptr, {}, {count, options.replacement ? 1 : 0}});
+                 core::HostCall{"multinomial", on_host.address(), nullptr, {}, {count, options.replacement ? 1 : 0}});
   }
   const TensorOptions result_options{options.dtype, options.device, options.requires_grad};
   // Without replacement, the winners of a race with exponential waiting times.
@@ -272,8 +274,8 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
     const Tensor speed = where(w > 0, log(w) - log(-log1p(-rand_like(w))), -HUGE_VAL);
     return finish(speed.topk(count).indices.array(), result_options);
   }
-  // The total is left out, since rounding may put a point on it.
-  const Tensor drawn = searchsorted(running.slice(-1, 0, -1), rand(shape, like(w, {})) * totals, {.right = true});
+  // Rounding may put a point on the total, which is past the last class.
+  const Tensor drawn = minimum(searchsorted(running, rand(shape, like(w, {})) * totals, {.right = true}), classes - 1);
   return finish(drawn.array(), result_options);
 }
 

@@ -28,7 +28,11 @@ void top_of_row(const T* x, int64_t length, int64_t k, int64_t* out, Ranked<T>* 
   };
   if (k <= 16) {  // So few are quicker to keep in order.
     for (int64_t i = 0; i < length; ++i) {
-      if (i >= k && !better(x[i], kept[k - 1].value)) continue;
+      if (i >= k) {
+        const T bar = kept[k - 1].value;
+        while (i < length && !better(x[i], bar)) ++i;
+        if (i == length) break;
+      }
       int64_t place = std::min(i, k - 1);
       for (; place > 0 && better(x[i], kept[place - 1].value); --place) kept[place] = kept[place - 1];
       kept[place] = {x[i], i};
@@ -138,12 +142,15 @@ void search_values(const backend::SearchCall& call, int64_t begin, int64_t end, 
 }  // namespace
 
 Status topk(const backend::TopkCall& call) {
-  const bool sorts_all = call.k == call.length;
+  // Where most entries of a short row would be kept for a while, sorting it is quicker, since that takes no branch.
+  constexpr int64_t kShortRow = 24;
+  const bool sorts_all = call.k == call.length || call.length <= std::min(kShortRow, 5 * call.k);
   const int64_t capacity = sorts_all ? 2 * call.length : std::min(call.length, 2 * call.k + 2);
   std::atomic<bool> starved = false;
   backend::with_type(call.dtype, [&]<class T>(T) {
-    const auto larger = [](T a, T b) { return formula::MaxFold::beats(a, b); };
-    const auto lesser = [](T a, T b) { return formula::MaxFold::beats(b, a); };
+    // NaN is the largest. In this form, one comparison turns most entries away.
+    const auto larger = [](T a, T b) { return !(a <= b) && b == b; };
+    const auto lesser = [&](T a, T b) { return larger(b, a); };
     parallel_for(call.rows, parts_for(16 * call.rows * call.length, call.rows), [&](int64_t begin, int64_t end, int) {
       auto* kept = static_cast<Ranked<T>*>(scratch(capacity * int64_t{sizeof(Ranked<T>)}));
       if (!kept) starved = true;
@@ -151,7 +158,9 @@ Status topk(const backend::TopkCall& call) {
         const T* x = static_cast<const T*>(call.x) + row * call.length;
         int64_t* out = call.indices + row * call.k;
         if (sorts_all) {
-          sort_row(x, call.length, call.largest, out, kept);
+          int64_t order[kShortRow];
+          sort_row(x, call.length, call.largest, call.k == call.length ? out : order, kept);
+          if (call.k < call.length) std::copy_n(order, call.k, out);
         } else {
           call.largest ? top_of_row(x, call.length, call.k, out, kept, capacity, larger)
                        : top_of_row(x, call.length, call.k, out, kept, capacity, lesser);

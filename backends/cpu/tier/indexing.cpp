@@ -1,5 +1,7 @@
 // gather and scatter.
 
+#include <concepts>
+
 #include "../../formulas/reductions.hpp"
 #include "arena.hpp"
 #include "simd.hpp"
@@ -40,6 +42,24 @@ REEL_INLINE void visit_rows(T* __restrict table, T* __restrict picked, const T* 
   for (int64_t i = start; i < count; ++i) visit(table[i], picked[i]);
 }
 
+/// The visitor of a gather.
+struct Pick {
+  template <class T>
+  REEL_INLINE void operator()(const T& entry, T& picked) const {
+    picked = entry;
+  }
+};
+
+/// The compiler's own loop would take the end of each row one by one, and that is all of a short row.
+template <std::floating_point T>
+REEL_INLINE void visit_rows(T* table, T* picked, const T* later, int64_t count, Pick /*pick*/) {
+  prefetch(later, count - 1);
+  for_vectors<T>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
+    prefetch(later, i);
+    Vec<T>::load(table + i, lanes).store(picked + i, lanes);
+  });
+}
+
 /// A smaller term is lost in the rounding of the largest float, so no sum of such terms overflows.
 template <class T>
 constexpr T kHugeTerm = sizeof(T) == 4 ? 0x1p103 : 0x1p970;
@@ -61,20 +81,16 @@ struct AddOrdinary {
 template <class T>
 REEL_INLINE void visit_rows(T* table, T* picked, const T* later, int64_t count, AddOrdinary<T> add) {
   using V = Vec<T>;
+  Mask<T> met_huge = V::first_lanes(0);
   prefetch(later, count - 1);
-  int64_t i = 0;
-  for (; i + V::kWidth <= count; i += V::kWidth) {
+  for_vectors<T>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
     prefetch(later, i);
-    const V terms = V::load(picked + i);
-    if (any(abs(terms) >= kHugeTerm<T>)) break;
-    (V::load(table + i) + terms).store(table + i);
-  }
-  prefetch(later, i);
-  if (count - i >= V::kWidth || any(abs(V::load(picked + i, count - i)) >= kHugeTerm<T>)) [[unlikely]] {
-    for (; i < count; ++i) add(table[i], picked[i]);
-  }
-#pragma omp simd
-  for (int64_t k = i; k < count; ++k) table[k] += picked[k];
+    const V terms = V::load(picked + i, lanes);
+    const Mask<T> huge = abs(terms) >= kHugeTerm<T>;
+    met_huge = met_huge | huge;
+    (V::load(table + i, lanes) + select(huge, 0, terms)).store(table + i, lanes);
+  });
+  if (any(met_huge)) *add.met_huge = true;
 }
 
 /// Calls `visit(table element, picked element)` for each row o * count + j in [begin, end), and column in [left,
@@ -241,7 +257,7 @@ Status gather(const IndexCall& call) {
   with_type(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
       parallel_for(rows, parts_for(work_of(call), rows), [&](int64_t begin, int64_t end, int /*part*/) {
-        visit_pairs<T>(call, begin, end, 0, call.lines.inner, [](const T& table, T& picked) { picked = table; });
+        visit_pairs<T>(call, begin, end, 0, call.lines.inner, Pick{});
       });
     }
   });

@@ -79,8 +79,10 @@ bool multiply_by_depths(const Product<T>& whole, int parts) {
 
 template <class T>
 REEL_INLINE void multiply_batches(const MatmulCall& call) {
-  // A multiply-add in registers costs about an eighth of an addition in memory; reading the operands costs extra.
-  const int64_t work = call.m * call.n * call.k / 8 + (call.m + call.n) * call.k + call.m * call.n;
+  // A multiply-add of doubles in registers costs about an eighth of an addition in memory; reading the operands costs
+  // extra. Floats take half as long for both.
+  const int64_t arithmetic = call.m * call.n * call.k / 8 + (call.m + call.n) * call.k;
+  const int64_t work = arithmetic / (sizeof(T) == 4 ? 2 : 1) + call.m * call.n;
   const int parts = parts_for(call.batches * work);
   if (parts == 1 || call.batches % parts == 0 || call.batches >= 8 * parts || parts_for(work) < parts) {
     return parallel_for(call.batches, parts, [&](int64_t begin, int64_t end, int /*part*/) {

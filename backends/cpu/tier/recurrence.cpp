@@ -42,7 +42,8 @@ class Recurrence {
     }
     const int64_t work = gates_ * width_ * (call_.batch * (width_ / 8 + 8) + width_);
     const int by_units = parts_for(work, padded_width_ / kUnitGrain);
-    const int by_sequences = parts_for(work * call_.steps, ceil_div(call_.batch, 2));
+    // The gates of all the steps have to move to another core and back, which only a long run makes up for.
+    const int by_sequences = parts_for(work * call_.steps / 8, ceil_div(call_.batch, 2));
     // Threads that share out the sequences never wait for each other, but each has to read the whole weight.
     const bool cached = gates_ * width_ * width_ * int64_t{sizeof(T)} <= 512 << 10;
     const bool even = call_.starts[call_.steps] == call_.steps * call_.batch;

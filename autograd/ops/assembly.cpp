@@ -118,7 +118,8 @@ Tensor first_difference(const Tensor& x, int axis) {
   const int64_t count = x.shape()[axis] - 1;
   const Array later = x.array().sliced(axis, 1, count), earlier = x.array().sliced(axis, 0, count);
   if (x.dtype() == DType::boolean) return Tensor(later) != Tensor(earlier);
-  Array result(later.shape(), x.dtype(), later.backend());
+  const Axes order = later.memory_order();  // Keeping it saves a transposition.
+  Array result = Array(later.permuted(order).shape(), x.dtype(), later.backend()).permuted(core::inverse_order(order));
   subtract_into(result, later, earlier);
   return tape::record(kDiff, std::move(result), {&x}, {}, axis);
 }

@@ -4,6 +4,7 @@
 
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
+#include "../../autograd/tape/reuse.hpp"
 #include "batch_norm.hpp"
 #include "composite.hpp"
 #include "standardize.hpp"
@@ -55,6 +56,8 @@ void row_norm_backward(Backward& pass) {
     return tape::give_through(pass, [&](const Tensors& in) { return how.composite(in, standardizers); });
   }
 
+  // The gradient of x may replace that of the result, unless the weight's or the bias's still needs that.
+  const bool in_place = tape::owns_grad(pass) && !pass.wants(kGain) && !pass.wants(kOffset);
   const Array grad = core::contiguous(pass.grad().array());
   backend::RowNormCall call = how.call(x, pass.find(kGain), standardizers);
   call.grad = grad.address();
@@ -62,7 +65,8 @@ void row_norm_backward(Backward& pass) {
   if (pass.wants(kRows)) {
     const Array* total = accumulator(pass, kRows);
     call.accumulate = total != nullptr;
-    call.out = (total ? * total : x_grad = Array(x.shape(), x.dtype(), x.backend())).address();
+    if (!total) x_grad = in_place ? grad : Array(x.shape(), x.dtype(), x.backend());
+    call.out = (total ? *total : x_grad).address();
   }
   if (pass.wants(kGain) || pass.wants(kOffset)) {
     affine_grad = Array({2 * call.length}, x.dtype(), x.backend());

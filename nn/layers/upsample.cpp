@@ -16,6 +16,7 @@ namespace {
 using core::Array;
 
 constexpr const char* kOp = "interpolate";
+constexpr int64_t kCachedBytes = 1 << 19;
 constexpr int kLerp = formula::kernel_of<formula::Lerp>;
 
 /// Resizes one axis of images that are laid out as (count, height, width, channels).
@@ -97,9 +98,12 @@ constexpr tape::Op kInterpolate{"interpolate", [](tape::Backward& pass) {
 
 Tensor resized(const Tensor& x, const Resizing& how) {
   // The images keep their order in memory, which after a convolution has the channels last. With the channels first,
-  // each counts as an image of its own.
+  // each counts as an image of its own. But narrow rows fill no vectors, so there the channels go last meanwhile, if a
+  // sample can be transposed within the cache.
   const int64_t samples = x.shape()[0], channels = x.shape()[1];
-  const bool channels_last = !x.is_contiguous();
+  const int64_t sample_bytes = channels * how.old.height * how.old.width * size_of(x.dtype());
+  const bool channels_last =
+      !x.is_contiguous() || (how.old.width <= 8 && channels >= 16 && sample_bytes <= kCachedBytes);
   const Array from = channels_last ? core::contiguous(x.array().permuted({0, 2, 3, 1}))
                                    : core::reshaped(x.array(), {samples * channels, x.shape()[2], x.shape()[3], 1});
   const int64_t images = from.shape()[0], depth = from.shape()[3];
@@ -109,7 +113,6 @@ Tensor resized(const Tensor& x, const Resizing& how) {
   const AxisResizer across(2, how.old.width, how.size.width, how.options, from);
 
   // On the CPU a few images go at a time, so that what lies between the passes stays in the cache.
-  constexpr int64_t kCachedBytes = 1 << 19;
   const int64_t image_bytes = std::max(from.shape().product(1, 4), to.shape().product(1, 4)) * size_of(x.dtype());
   const int64_t most = x.device().is_cuda() ? images : 1 + kCachedBytes / (image_bytes + 1);
   for (int64_t first = 0; first < images && depth > 0; first += most) {
@@ -121,6 +124,7 @@ Tensor resized(const Tensor& x, const Resizing& how) {
     how.transposed ? across.spread(between, target) : down.resize(between, target);
   }
   Array result = channels_last ? to.permuted({0, 3, 1, 2}) : core::reshaped(to, {samples, channels, height, width});
+  if (x.is_contiguous()) result = core::contiguous(result);
   return tape::record(kInterpolate, std::move(result), {&x}, {}, how);
 }
 

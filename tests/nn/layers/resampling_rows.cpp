@@ -109,6 +109,19 @@ TEST_CASE("a vector of zeros has no direction, and a finite gradient") {
   CHECK(isfinite(x.grad()).all().item<bool>());
 }
 
+TEST_CASE("interpolate resizes many narrow channels as it does each alone, and keeps their order in memory") {
+  manual_seed(0);
+  const Tensor x = randn({2, 19, 5, 3}, here(DType::f64, true)), weights = randn({2, 19, 7, 8}, here(DType::f64));
+  for (const auto mode : {nn::Interpolation::nearest, nn::Interpolation::bilinear}) {
+    const nn::InterpolateOptions options{.size = nn::Size2d(7, 8), .mode = mode};
+    const Tensor y = nn::interpolate(x, options);
+    const Tensor alone = nn::interpolate(x.reshape({38, 1, 5, 3}), options).reshape(y.shape());
+    CHECK(y.is_contiguous());
+    CHECK(close(y, alone, 0, 1e-12));
+    CHECK(close(grad((y * weights).sum(), x), grad((alone * weights).sum(), x), 0, 1e-12));
+  }
+}
+
 TEST_CASE("interpolate resizes a large batch as it does each image, in either order of memory") {
   manual_seed(0);
   const Tensor x = randn({5, 3, 40, 50}, here(DType::f64, true)), weights = randn({5, 3, 90, 110}, here(DType::f64));

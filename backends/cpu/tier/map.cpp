@@ -194,8 +194,8 @@ MapCall with_rows_from_next_axis(MapCall call) {
   }
   if (!has_workspace()) return Status::out_of_memory;
   const Tiling tiling(call);
-  // Long runs of adjacent elements go as fast as in a dense call, and so they need as many to deserve a thread.
-  bool has_runs = end[-1] >= 64 && call.out.strides[call.rank - 1] == 1;
+  // Long runs of adjacent floats go so fast that they need as many elements as a dense call to deserve a thread.
+  bool has_runs = size_of(call.dtype) <= 4 && end[-1] >= 64 && call.out.strides[call.rank - 1] == 1;
   for (int i = 0; i < call.inputs; ++i) has_runs = has_runs && call.in[i].strides[call.rank - 1] <= 1;
   const int parts = parts_for(tiling.elements() * ((has_runs ? 0 : 1) + row_kernels.cost[call.kernel]), tiling.tiles());
   parallel_for(tiling.tiles(), parts, [&](int64_t begin, int64_t end, int /*part*/) { tiling.run(begin, end); });

@@ -40,6 +40,10 @@ struct RowNormCall {
   const void* grad = nullptr;
   bool accumulate = false;      ///< Adds to `out`.
   void* affine_grad = nullptr;  ///< The gradient of the weight and then that of the bias, or null.
+
+  /// Only on the CPU, for group norm: if above 0, the weight and the bias have one entry for each run of so many
+  /// elements of x.
+  int64_t run = 0;
 };
 
 }  // namespace reel::detail::backend

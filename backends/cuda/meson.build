@@ -1,5 +1,5 @@
 # The tests compile these too, for their emulation, so the list is made even where there is no toolkit.
-cuda_sources = files(
+cuda_file_names = [
   'attention.cu',
   'batch_norm.cu',
   'class_loss.cu',
@@ -20,11 +20,12 @@ cuda_sources = files(
   'sort.cu',
   'step.cu',
   'table.cu',
-)
+]
+cuda_sources = files(cuda_file_names)
 
 cuda_sources_by_name = {}
-foreach source : cuda_sources
-  cuda_sources_by_name += {'@0@'.format(source).split('backends/cuda/')[-1]: source}
+foreach name : cuda_file_names
+  cuda_sources_by_name += {name: files(name)[0]}
 endforeach
 
 # nvcc runs as a plain command: with the `cuda` language, Meson 1.0 tracks no headers and passes -G by default.

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -26,7 +27,7 @@ def waves(shapes: list[tuple[int, ...]]) -> list[Tree]:
 
 
 def mlp_weights(sizes: list[int]) -> list[Tree]:
-    return waves([shape for a, b in zip(sizes, sizes[1:], strict=False) for shape in ((b, a), (b,))])
+    return waves([shape for a, b in pairwise(sizes) for shape in ((b, a), (b,))])
 
 
 def mlp(weights: list[Tree], x: Tree, activation: Callable[[Tree], Tree]) -> Tree:
@@ -73,7 +74,9 @@ def simulation(force: Callable[..., Tree], start: Callable[..., Tree], steps: in
 
 
 def hessian(size: int) -> Call:
-    return jitted(jax.hessian(lambda x: jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)), wave((size,), 1))
+    return jitted(
+        jax.hessian(lambda x: jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)), wave((size,), 1)
+    )
 
 
 def jacobian(sizes: list[int]) -> Call:

@@ -25,6 +25,7 @@ struct Normalising {
   bool centred;
   int axes;
   double eps;
+  int64_t run = 0;  ///< See RowNormCall.
 
   backend::RowNormCall call(const Array& x, const Array* weight, const Array& standardizers) const {
     const int64_t rows = standardizers.shape()[1];
@@ -35,7 +36,8 @@ struct Normalising {
             .eps = eps,
             .x = x.address(),
             .weight = tape::data_or_null(weight),
-            .standardizers = standardizers.address()};
+            .standardizers = standardizers.address(),
+            .run = run};
   }
 
   Tensor composite(const Tensors& in, const Array& standardizers) const {
@@ -62,6 +64,7 @@ void row_norm_backward(Backward& pass) {
   backend::RowNormCall call = how.call(x, pass.find(kGain), standardizers);
   call.grad = grad.address();
   Array x_grad, affine_grad;
+  const int64_t weights = how.run > 0 ? x.count() / how.run : call.length;
   if (pass.wants(kRows)) {
     const Array* total = accumulator(pass, kRows);
     call.accumulate = total != nullptr;
@@ -69,7 +72,7 @@ void row_norm_backward(Backward& pass) {
     call.out = (total ? *total : x_grad).address();
   }
   if (pass.wants(kGain) || pass.wants(kOffset)) {
-    affine_grad = Array({2 * call.length}, x.dtype(), x.backend());
+    affine_grad = Array({2 * weights}, x.dtype(), x.backend());
     call.affine_grad = affine_grad.address();
   }
   core::launch(x.backend(), x.backend().row_norm_backward, call);
@@ -77,7 +80,7 @@ void row_norm_backward(Backward& pass) {
   for (const int input : {kGain, kOffset}) {
     if (!pass.wants(input)) continue;
     const Shape& shape = pass.input_shape(input);
-    pass.give(input, affine_grad.view(shape, core::row_major_strides(shape), (input - kGain) * call.length));
+    pass.give(input, affine_grad.view(shape, core::row_major_strides(shape), (input - kGain) * weights));
   }
 }
 
@@ -105,14 +108,8 @@ int normalised_axes(const char* op, const Shape& x, const Tensor& weight, const 
   return shape.rank();
 }
 
-Tensor row_norm(const tape::Op& op, const Tensor& given_x, const Tensor& given_weight, const Tensor& given_bias,
-                const NormOptions& options) {
-  const DType dtype = tape::common_float(op.name, {&given_x, &given_weight, &given_bias});
-  check_options(op.name, options);
-  const bool centred = &op == &kLayerNorm;
-  const double epsilon = dtype == DType::f32 ? FLT_EPSILON : DBL_EPSILON;
-  const Normalising how{centred, normalised_axes(op.name, given_x.shape(), given_weight, given_bias, options.shape),
-                        options.eps.value_or(centred ? LayerNormOptions().eps : epsilon)};
+Tensor normalise(const tape::Op& op, const Tensor& given_x, const Tensor& given_weight, const Tensor& given_bias,
+                 DType dtype, const Normalising& how) {
   const Tensor x = tape::dense_as(given_x, dtype), weight = tape::dense_as(given_weight, dtype),
                bias = tape::dense_as(given_bias, dtype);
   const core::Backend& on = x.array().backend();
@@ -126,6 +123,17 @@ Tensor row_norm(const tape::Op& op, const Tensor& given_x, const Tensor& given_w
   }
   return tape::record(op, std::move(result), {&x, &weight, &bias},
                       {.inputs = tape::Keep::kAll, .extras = {&standardizers, 1}}, how);
+}
+
+Tensor row_norm(const tape::Op& op, const Tensor& given_x, const Tensor& given_weight, const Tensor& given_bias,
+                const NormOptions& options) {
+  const DType dtype = tape::common_float(op.name, {&given_x, &given_weight, &given_bias});
+  check_options(op.name, options);
+  const bool centred = &op == &kLayerNorm;
+  const double epsilon = dtype == DType::f32 ? FLT_EPSILON : DBL_EPSILON;
+  const Normalising how{centred, normalised_axes(op.name, given_x.shape(), given_weight, given_bias, options.shape),
+                        options.eps.value_or(centred ? LayerNormOptions().eps : epsilon)};
+  return normalise(op, given_x, given_weight, given_bias, dtype, how);
 }
 
 NormOptions module_options(const char* op, const NormOptions& options) {
@@ -160,7 +168,7 @@ RMSNorm::RMSNorm(const Shape& shape, const RMSNormOptions& options)
 std::string RMSNorm::describe() const { return sizes_of(options_.shape); }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias, double eps) {
-  tape::common_float("group_norm", {&x, &weight, &bias});
+  const DType dtype = tape::common_float("group_norm", {&x, &weight, &bias});
   if (x.ndim() < 2 || groups < 1 || x.shape()[1] % groups != 0) {
     fail("group_norm: expected shape (N, C, ...) with C a multiple of the {} groups, got {}", groups, x.shape());
   }
@@ -169,6 +177,16 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
     if (!given->defined() || given->shape() == Shape{channels}) continue;
     fail("group_norm: an input of shape {} needs a weight and a bias of shape ({}), got {}", x.shape(), channels,
          given->shape());
+  }
+  // The CPU's kernel applies a channel's weight itself, if the channel has enough positions to fill its vectors.
+  if (constexpr int64_t kFewestPositions = 64;
+      positions >= kFewestPositions && x.numel() > 0 && weight.defined() && bias.defined() && !x.device().is_cuda()) {
+    check_options("group_norm", {.eps = eps});
+    const Shape runs{samples, groups, channels / groups, 1};
+    const auto per_run = [&](const Tensor& values) { return expand(reshape(values, runs.with(0, 1)), runs); };
+    return reshape(normalise(kLayerNorm, reshape(x, runs.with(3, positions)), per_run(weight), per_run(bias), dtype,
+                             {true, 2, eps, positions}),
+                   x.shape());
   }
   const Tensor rows = reshape(x, {samples, groups, channels / groups * positions});
   Tensor y = reshape(layer_norm(rows, {}, {}, {.eps = eps}), x.shape());

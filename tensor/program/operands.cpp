@@ -163,8 +163,9 @@ void describe(Fields& f, BatchNormCall& call) {
 }
 
 void describe(Fields& f, RowNormCall& call) {
-  auto& [dtype, rows, length, centred, eps, x, weight, bias, standardizers, out, grad, accumulate, affine_grad] = call;
-  f.values(dtype, rows, length, centred, eps, accumulate), f.read(x, weight, bias, grad);
+  auto& [dtype, rows, length, centred, eps, x, weight, bias, standardizers, out, grad, accumulate, affine_grad, run] =
+      call;
+  f.values(dtype, rows, length, centred, eps, accumulate, run), f.read(x, weight, bias, grad);
   f.write_or_read(!grad, standardizers), f.access(accumulate, true, out), f.write(affine_grad);
 }
 

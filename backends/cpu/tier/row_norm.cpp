@@ -1,4 +1,4 @@
-// layer_norm and rms_norm.
+// layer_norm, rms_norm and group_norm.
 
 #include "../../formulas/norms.hpp"
 #include "kernels.hpp"
@@ -6,6 +6,13 @@
 
 namespace reel::detail::cpu::REEL_TIER {
 namespace {
+
+/// Calls `visit(run, first)` for each run of a row, with the place of its first element.
+template <class T, class Visit>
+REEL_INLINE void for_runs(const RowNormCall& call, int64_t row, Visit visit) {
+  const int64_t count = call.length / call.run;
+  for (int64_t i = row * count; i < (row + 1) * count; ++i) visit(Along<T>{call.run, i}, i * call.run);
+}
 
 template <class T, class Group>
 void normalise(const RowNormCall& call, const Group& group) {
@@ -19,12 +26,21 @@ void normalise(const RowNormCall& call, const Group& group) {
   };
   const V first = std::is_same_v<Group, Along<T>> ? V(*x) : V::load(x);
   const auto standardize = formula::measure_moments<T>(first, call.centred, call.eps, mean).standardizer(call.eps);
-  T* out = group.write(static_cast<T*>(call.out), buffer);
-  group.each([&](auto at) REEL_LAMBDA {
-    const V normal = standardize(at.load(x));
-    at.store(out, fma(normal, weight ? at.per_class(weight) : V(1), bias ? at.per_class(bias) : V(0)));
-  });
-  group.commit(static_cast<T*>(call.out), buffer);
+  if (call.run > 0) {
+    for_runs<T>(call, group.position, [&](const Along<T>& run, int64_t first) REEL_LAMBDA {
+      const V factor = run.load_positions(weight), shift = run.load_positions(bias);
+      const T* in = static_cast<const T*>(call.x) + first;
+      T* out = static_cast<T*>(call.out) + first;
+      run.each([&](auto at) REEL_LAMBDA { at.store(out, fma(standardize(at.load(in)), factor, shift)); });
+    });
+  } else {
+    T* out = group.write(static_cast<T*>(call.out), buffer);
+    group.each([&](auto at) REEL_LAMBDA {
+      const V normal = standardize(at.load(x));
+      at.store(out, fma(normal, weight ? at.per_class(weight) : V(1), bias ? at.per_class(bias) : V(0)));
+    });
+    group.commit(static_cast<T*>(call.out), buffer);
+  }
   T* saved = static_cast<T*>(call.standardizers);
   standardize.write([&](int i, V field) REEL_LAMBDA { group.store_positions(saved + i * call.rows, field); });
 }
@@ -107,10 +123,52 @@ void normalise_backward(const RowNormCall& call, const Group& group, T* weight_s
   formula::is_plain(general) ? run(formula::PlainStandardizer<V>{general}) : run(general);
 }
 
+/// A run's weight is one number, so the sums for its gradient also give the row's means.
+template <class T, class Standardizer>
+void runs_backward(const RowNormCall& call, int64_t row, const Standardizer standardize) {
+  using V = Vec<T>;
+  const T *x = static_cast<const T*>(call.x), *grad = static_cast<const T*>(call.grad),
+          *weight = static_cast<const T*>(call.weight);
+  T *const out = static_cast<T*>(call.out), *const sums = static_cast<T*>(call.affine_grad);
+  double g_total = 0, product_total = 0;
+  for_runs<T>(call, row, [&](const Along<T>& run, int64_t first) REEL_LAMBDA {
+    const V products = run.sum(
+        [&](auto at) REEL_LAMBDA { return standardize.times(at.load(grad + first), standardize(at.load(x + first))); });
+    const V upstream = run.sum([&](auto at) REEL_LAMBDA { return at.load(grad + first); });
+    if (sums)
+      run.store_positions(sums, products), run.store_positions(sums + call.rows * call.length / call.run, upstream);
+    g_total += double{weight[run.position]} * upstream.first();
+    product_total += double{weight[run.position]} * products.first();
+  });
+  if (!out) return;
+  const V g_mean = g_total / static_cast<double>(call.length),
+          product_mean = product_total / static_cast<double>(call.length);
+  for_runs<T>(call, row, [&](const Along<T>& run, int64_t first) REEL_LAMBDA {
+    const V factor = run.load_positions(weight);
+    const bool accumulates = call.accumulate;
+    run.each([&](auto at) REEL_LAMBDA {
+      const V result =
+          standardize.input_grad(at.load(grad + first) * factor, standardize(at.load(x + first)), g_mean, product_mean);
+      at.store(out + first, accumulates ? result + at.load(out + first) : result);
+    });
+  });
+}
+
 template <class T>
 Status normalise_backward(const RowNormCall& call) {
   const Lines lines{call.rows, call.length, 1};
   const int parts = parts_for_lines(lines, 5);
+  if (call.run > 0) {
+    parallel_for(call.rows, parts, [&](int64_t begin, int64_t end, int /*part*/) {
+      for (int64_t row = begin; row < end; ++row) {
+        const auto general = formula::Standardizer<Vec<T>>::read(
+            [&](int i) REEL_LAMBDA { return Vec<T>(static_cast<const T*>(call.standardizers)[i * call.rows + row]); });
+        formula::is_plain(general) ? runs_backward<T>(call, row, formula::PlainStandardizer<Vec<T>>{general})
+                                   : runs_backward<T>(call, row, general);
+      }
+    });
+    return Status::ok;
+  }
   const int64_t bytes = call.affine_grad ? parts * AffineSums<T>::bytes_for(call.length) : 0;
   void* room = scratch(bytes + 1);
   if (!room) return Status::out_of_memory;

@@ -6,7 +6,6 @@ import random
 import sys
 from pathlib import Path
 
-from chart import bar_chart
 from sides import PEER_AVX2, PEER_MALLOC, Side
 from work import FLOPS, bytes_moved
 
@@ -22,7 +21,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, help="hold both sides to this many threads")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the sweep's shapes")
-    parser.add_argument("--chart", type=Path, help="also draw the ratios in this SVG file")
     return parser.parse_args()
 
 
@@ -85,8 +83,6 @@ def main() -> None:
     print(f"{'workload':<56} {'reel µs':>10} {'LibTorch µs':>12} {'ratio':>7} {'target':>7} {'of limit':>9}")
     for name in sorted(lines, key=lambda name: ratios.get(name, 0)) if "sweep" in arguments.pattern else lines:
         print(lines[name].rstrip())
-    if arguments.chart:
-        arguments.chart.write_text(bar_chart(ratios))
     sys.exit(0 if agree else 1)
 
 

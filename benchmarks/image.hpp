@@ -42,9 +42,9 @@ Step train_resnet();
 Step prepare_image_op(const ImageOp& op);
 
 inline bool add_image_workloads() {
-  for (const Cnn& cnn : {Cnn{"cnn", 2, 64, 1, 28, 16, 32, 10}, Cnn{"cnn-5x5", 1, 64, 3, 32, 16, 32, 10, 5},
-                         Cnn{"near/cnn-odd", 2, 61, 3, 27, 15, 29, 3}, Cnn{"tenfold/cnn", 2, 640, 1, 28, 16, 32, 10},
-                         Cnn{"near/cnn-batch-1", 2, 1, 1, 28, 16, 32, 10}}) {
+  for (const Cnn& cnn : {Cnn{"cnn", 2.8, 64, 1, 28, 16, 32, 10}, Cnn{"cnn-5x5", 1, 64, 3, 32, 16, 32, 10, 5},
+                         Cnn{"near/cnn-odd", 2.8, 61, 3, 27, 15, 29, 3}, Cnn{"tenfold/cnn", 2, 640, 1, 28, 16, 32, 10},
+                         Cnn{"near/cnn-batch-1", 2.8, 1, 1, 28, 16, 32, 10}}) {
     add(cnn.name, cnn.target, [=] { return train_cnn(cnn); });
   }
   add("resnet", 1, train_resnet);

@@ -51,7 +51,7 @@ Step ode_fit() {
   });
 }
 
-const bool added_scalars = add("scalar-chain", 30, [] { return scalar_chain(100); }) &&
+const bool added_scalars = add("scalar-chain", 33, [] { return scalar_chain(100); }) &&
                            add("tenfold/scalar-chain", 1, [] { return scalar_chain(1000); }) &&
                            add("ode-fit", 1, ode_fit);
 

@@ -51,16 +51,16 @@ struct Recurrent {
 Step run_recurrent(const Recurrent& recurrent);
 
 inline bool add_sequence_workloads() {
-  add("rnn", 6, [] { return train_rnn({65, 64, 32, 16}); });
-  add("near/rnn-odd", 6, [] { return train_rnn({71, 59, 30, 13}); });
-  add("near/rnn-batch-1", 6, [] { return train_rnn({65, 64, 32, 1}); });
+  add("rnn", 8, [] { return train_rnn({65, 64, 32, 16}); });
+  add("near/rnn-odd", 8, [] { return train_rnn({71, 59, 30, 13}); });
+  add("near/rnn-batch-1", 8, [] { return train_rnn({65, 64, 32, 1}); });
   add("tenfold/rnn", 1, [] { return train_rnn({65, 64, 320, 16}); });
   add("lstm", 1, [] { return train_lstm({64, 50, 16}); });
   add("lstm-wide", 1, [] { return train_lstm({512, 100, 64}); });
   add("tenfold/gpt", 1, [] { return train_gpt({65, 64, 128, 4, 4, 120}); });
-  add("gpt", 1.5, [] { return train_gpt({65, 64, 128, 4, 4, 12}); });
-  add("near/gpt-odd", 1.5, [] { return train_gpt({71, 59, 120, 3, 4, 11}); });
-  add("near/gpt-batch-1", 1.5, [] { return train_gpt({65, 64, 128, 4, 4, 1}); });
+  add("gpt", 1.65, [] { return train_gpt({65, 64, 128, 4, 4, 12}); });
+  add("near/gpt-odd", 1.65, [] { return train_gpt({71, 59, 120, 3, 4, 11}); });
+  add("near/gpt-batch-1", 1.65, [] { return train_gpt({65, 64, 128, 4, 4, 1}); });
 
   for (int op = 0; const std::string name : {"layer_norm", "rms_norm", "dropout", "embedding"}) {
     for (const std::vector<int64_t>& size : {std::vector<int64_t>{768, 128}, {65536, 10}, {4096, 1000}, {2, 100000}}) {

@@ -27,6 +27,7 @@ PASSES = {
     "log_softmax": 5,
     "cross_entropy": 3,
     "dense_cross_entropy": 5,
+    "smoothed_cross_entropy": 3,
     "weighted_nll_loss": 1,
     "binary_loss": 5,
     "confusion_matrix": 4,

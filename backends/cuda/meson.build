@@ -21,7 +21,6 @@ cuda_file_names = [
   'step.cu',
   'table.cu',
 ]
-cuda_sources = files(cuda_file_names)
 
 cuda_sources_by_name = {}
 foreach name : cuda_file_names

@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--reel", required=True, help="the bench_compiled program")
     parser.add_argument("--python", action="append", required=True, help="a Python with JAX; the fastest counts")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3, help="each time is the best of this many runs")
     parser.add_argument("jobs", nargs="*")
     options = parser.parse_args()
     environment = {"REEL_CPU": "avx2", "XLA_FLAGS": "--xla_cpu_max_isa=AVX2"} if options.avx2 else {}
@@ -33,7 +33,7 @@ def main() -> None:
         ours.append(measure([options.reel, *options.jobs], environment))
         theirs += [measure([python, script, *options.jobs], environment) for python in options.python]
 
-    print("| job | plain µs | compiled µs | JAX µs | JAX / compiled | first 4 calls, ms | JAX's |\n" + "|---" * 7 + "|")
+    print("| job | plain µs | compiled µs | JAX µs | ratio | first 4 calls, ms | JAX's |\n" + "|---" * 7 + "|")
     for job, first in ours[0].items():
         for run in ours + theirs:
             if not math.isclose(run[job]["check"], first["check"], rel_tol=1e-3):

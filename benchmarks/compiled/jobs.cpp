@@ -159,6 +159,14 @@ void regression(const char* name, const std::vector<int64_t>& sizes, int64_t bat
   run(name, f, net, optim::Adam(net.parameters()), wave({batch, sizes[0]}, 1), wave({batch, sizes.back()}, 2));
 }
 
+void classification(const char* name, const std::vector<int64_t>& sizes, int64_t batch) {
+  const auto f = [](const nn::Sequential& net, optim::Adam& optimizer, const Tensor& x, const Tensor& y) {
+    return adam_step(optimizer, nn::cross_entropy(net(x), y));
+  };
+  const nn::Sequential net = mlp<nn::ReLU>(sizes);
+  run(name, f, net, optim::Adam(net.parameters()), wave({batch, sizes[0]}, 1), arange(batch) % sizes.back());
+}
+
 void lstm(const char* name, int64_t inputs, int64_t width, int64_t steps, int64_t batch) {
   const auto f = [](const nn::LSTM& net, optim::Adam& optimizer, const Tensor& x, const Tensor& y) {
     return adam_step(optimizer, nn::mse_loss(net(x).output, y));
@@ -202,6 +210,10 @@ int main(int count, char** arguments) {
       {"lstm-narrow", [](Name name) { lstm(name, 5, 24, 30, 8); }},
       {"policy", [](Name name) { policy(name, {16, 64, 64, 4}); }},
       {"policy-wide", [](Name name) { policy(name, {48, 128, 128, 12}); }},
+      // Steps that are also timed beside LibTorch.
+      {"mlp-digits", [](Name name) { classification(name, {64, 64, 10}, 32); }},
+      {"mlp-mnist", [](Name name) { classification(name, {784, 128, 10}, 64); }},
+      {"mlp-wide", [](Name name) { classification(name, {784, 512, 512, 10}, 256); }},
   };
   for (const auto& [name, job] : jobs) {
     bool is_wanted = count == 1;

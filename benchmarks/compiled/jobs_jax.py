@@ -118,6 +118,13 @@ def regression(sizes: list[int], batch: int) -> Call:
     return adam_steps(lambda w, x, y: jnp.mean((mlp(w, x, jax.nn.relu) - y) ** 2), mlp_weights(sizes), *data)
 
 
+def classification(sizes: list[int], batch: int) -> Call:
+    def loss(weights: list[Tree], x: Tree, y: Tree) -> Tree:
+        return -jnp.mean(jnp.take_along_axis(jax.nn.log_softmax(mlp(weights, x, jax.nn.relu)), y[:, None], 1))
+
+    return adam_steps(loss, mlp_weights(sizes), wave((batch, sizes[0]), 1), jnp.arange(batch) % sizes[-1])
+
+
 def lstm(inputs: int, width: int, steps: int, batch: int) -> Call:
     def loss(w: list[Tree], x: Tree, y: Tree) -> Tree:
         def step(state: Tree, projected: Tree) -> Tree:
@@ -161,6 +168,9 @@ JOBS: dict[str, Callable[[], Call]] = {
     "lstm-narrow": lambda: lstm(5, 24, 30, 8),
     "policy": lambda: policy([16, 64, 64, 4]),
     "policy-wide": lambda: policy([48, 128, 128, 12]),
+    "mlp-digits": lambda: classification([64, 64, 10], 32),
+    "mlp-mnist": lambda: classification([784, 128, 10], 64),
+    "mlp-wide": lambda: classification([784, 512, 512, 10], 256),
 }
 
 

@@ -36,7 +36,7 @@ std::optional<Rows> divide(MatmulCall& call, const List<Operand>& operands) {
   Rows rows{&call.m, {}, m * n * k / 8 + m * (k + n)};
   rows.sweeps.push_back({operands[0], m * call.a.row_stride * size, ((m - 1) * call.a.row_stride + k) * size});
   for (const Operand& operand : std::span(operands).subspan(1)) {
-    const int64_t span = operand.writes || operand.field == &call.gate ? m * n * size : 0;
+    const int64_t span = operand.writes || operand.field == static_cast<void*>(&call.gate) ? m * n * size : 0;
     rows.sweeps.push_back({operand, span, span});
   }
   return rows;

@@ -396,13 +396,14 @@ TEST_CASE("compile: inference sees each change of the weights, on several thread
   std::vector copies(emulated() ? 1 : 3, compile(infer));
   for (int round = 0; round < 3; ++round) {
     const Tensor expected = infer(net, x);
-    std::vector<std::jthread> threads;
+    std::vector<std::thread> threads;
+    threads.reserve(copies.size());
     for (const auto& own : copies) {
       threads.emplace_back([&] {
         for (int call = 0; call < 20; ++call) CHECK(equal(own(net, x), expected));
       });
     }
-    threads.clear();
+    for (std::thread& thread : threads) thread.join();
     const NoGrad guard;
     if (round == 0) net.parameters()[0] *= 2;
     if (round == 1) net.parameters()[4][1].fill_(0.5);

@@ -42,7 +42,7 @@ TEST_CASE("vmap: it batches what it can") {
   for (const Tensor& input : {xs, xs.T(), shared.clone().expand({6, 6}), xs.slice(1, 0, 6, 2)}) {
     CHECK(calls_of([](const Tensor& x) { return x; }, input) == 2);
     CHECK(calls_of([&](const Tensor& x) { return softmax(x) * shared.max().item() + make({2.}); }, input) == 2);
-    CHECK(calls_of([&](const Tensor& /*x*/) { return shared; }, input) == 2);
+    CHECK(calls_of([&](const Tensor& /*x*/) { return shared.detach(); }, input) == 2);
     CHECK(calls_of([&](const Tensor& x) { return vmap([&](const Tensor& s) { return s * x; }, shared); }, input) == 2);
   }
   CHECK(calls_of([&](const Tensor& x) { return matmul(xs, x); }, xs) == 2);

@@ -30,8 +30,8 @@ struct Link {
 };
 
 struct ChainCall {
-  DType dtype;  ///< A float.
-  int64_t rows, columns;
+  DType dtype;            ///< A float.
+  int64_t rows, columns;  ///< A row has at least 16, which fill a vector of any tier.
   const Link* links;
   int64_t count;
 };

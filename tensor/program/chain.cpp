@@ -15,7 +15,7 @@ using namespace backend;
 
 namespace {
 
-constexpr int64_t kFewestElements = 4;
+constexpr int64_t kFewestElements = Region::kFewestRows;  // See ChainCall.
 /// Shorter rows would leave most of the accumulator idle.
 constexpr int64_t kShortestRow = 48;
 

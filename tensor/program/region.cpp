@@ -82,11 +82,11 @@ std::optional<Rows> rows_of(Instruction& instruction) {
   if (!rows || *rows->count < 2 * Region::kFewestRows) return {};
   // A narrow call on many rows, such as a network's last layer, may be all that parts two wide ones.
   const int64_t widest = std::ranges::max(rows->sweeps, {}, &Rows::Sweep::span).span;
-  return widest >= kSmallestSpan || *rows->count >= 8 * Region::kFewestRows ? rows : std::nullopt;
+  return widest >= kSmallestSpan || *rows->count >= 4 * Region::kFewestRows ? rows : std::nullopt;
 }
 
 // Work in the cache takes about half the time of that in memory.
-int Region::useful_parts() const { return cpu::parts_for(work / 2, rows / (2 * kFewestRows)); }
+int Region::useful_parts() const { return cpu::parts_for(work / 2, rows / (kFewestRows + 2)); }
 
 void Region::prepare(int parts) {
   while (std::ssize(parts_) < parts) {

@@ -28,8 +28,8 @@ std::optional<Rows> rows_of(Instruction& instruction);
 
 class Region {
  public:
-  /// With fewer rows, kernels take other paths, which round differently.
-  static constexpr int64_t kFewestRows = 8;
+  /// With fewer rows, kernels take other paths, which round differently, and a chain might not fill a vector.
+  static constexpr int64_t kFewestRows = 16;
   /// In bytes. With longer ones, a block would not fit the cache.
   static constexpr int64_t kLongestRow = 16 << 10;
 

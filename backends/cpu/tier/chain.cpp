@@ -10,7 +10,7 @@ namespace {
 /// Enough to hide the time of choosing each link, and few enough to leave registers for its work.
 constexpr int kVectors = 8;
 
-/// The accumulator, over a stretch of one row. Only the last stretch may be short.
+/// The accumulator, over a stretch of one row. Only the last two may be short.
 template <class T, bool kIsShort>
 struct Stretch {
   using V = Vec<T>;
@@ -21,9 +21,34 @@ struct Stretch {
   T* cells;
   V values[kVectors];
 
-  REEL_INLINE int64_t lanes(int v) const {
-    const int64_t left = length - int64_t{v} * V::kWidth;
-    return kIsShort && left < V::kWidth ? (left < 0 ? 0 : left) : V::kWidth;
+  /// Where a vector starts. Those of a short stretch that would pass its end overlap the ones before, and repeat their
+  /// work.
+  REEL_INLINE int64_t start(int v) const {
+    return kIsShort ? smaller(int64_t{v} * V::kWidth, length - V::kWidth) : int64_t{v} * V::kWidth;
+  }
+
+  template <class Part, LinkForm kForm, class Operand>
+  REEL_INLINE void combine(Operand operand) {
+    REEL_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      if constexpr (Part::arity == 1) {
+        values[v] = Part::apply(operand(v));
+      } else if constexpr (kForm == LinkForm::after_vector || kForm == LinkForm::after_number) {
+        values[v] = Part::apply(operand(v), values[v]);
+      } else {
+        values[v] = Part::apply(values[v], operand(v));
+      }
+    }
+  }
+
+  template <class Part, LinkForm kForm, class Place>
+  REEL_INLINE void access(Place place) {
+    if constexpr (kForm == LinkForm::store) {
+      REEL_UNROLL
+      for (int v = 0; v < kVectors; ++v) values[v].store(place(v));
+    } else {
+      combine<Part, kForm>([&](int v) REEL_LAMBDA { return V::load(place(v)); });
+    }
   }
 
   template <int kCode>
@@ -35,22 +60,14 @@ struct Stretch {
     constexpr bool kIsNumber = kForm == with_number || kForm == after_number;
     if constexpr (kCopies || (kForm != store && (Part::arity == 2 || kForm == with_itself))) {
       T* const in_row = link.data ? static_cast<T*>(link.data) + row * link.row_stride : nullptr;
-      T* const vectors = kIsNumber ? nullptr : (in_row ? in_row + column : cells + link.cell * kLength);
-      const V number = kIsNumber ? V::repeat(in_row ? in_row : reinterpret_cast<const T*>(link.constant)) : V(0);
-      REEL_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const auto operand = [&]() REEL_LAMBDA {
-          return kIsNumber ? number : V::load(vectors + v * V::kWidth, lanes(v));
-        };
-        if constexpr (kForm == store) {
-          if (lanes(v) > 0) values[v].store(vectors + v * V::kWidth, lanes(v));
-        } else if constexpr (Part::arity == 1) {
-          values[v] = Part::apply(kForm == with_itself ? values[v] : operand());
-        } else if constexpr (kForm == after_vector || kForm == after_number) {
-          values[v] = Part::apply(operand(), values[v]);
-        } else {
-          values[v] = Part::apply(values[v], kForm == with_itself ? values[v] : operand());
-        }
+      if constexpr (kIsNumber || kForm == with_itself) {
+        const V number = kIsNumber ? V::repeat(in_row ? in_row : reinterpret_cast<const T*>(link.constant)) : V(0);
+        combine<Part, kForm>([&](int v) REEL_LAMBDA { return kIsNumber ? number : values[v]; });
+      } else if (kIsShort && in_row) {
+        access<Part, kForm>([&](int v) REEL_LAMBDA { return in_row + column + start(v); });
+      } else {
+        T* const first = in_row ? in_row + column : cells + link.cell * kLength;
+        access<Part, kForm>([&](int v) REEL_LAMBDA { return first + v * V::kWidth; });
       }
     }
   }
@@ -86,9 +103,13 @@ template <class T, bool kIsShort>
 Status chain(const ChainCall& call) {
   if (!has_workspace()) return Status::out_of_memory;
   with_float(call.dtype, [&]<class T>(T) {
-    const int64_t whole = call.columns - call.columns % Stretch<T, false>::kLength;
+    constexpr int64_t kLength = Stretch<T, false>::kLength;
+    const int64_t rest = call.columns % kLength;
+    // A short stretch needs one whole vector. So a smaller rest shares one more stretch's elements with another.
+    const int64_t lent = rest > 0 && rest < Vec<T>::kWidth ? kLength : 0, whole = call.columns - rest - lent;
     if (whole > 0) run_stretches<T, false>(call, 0, whole);
-    if (whole < call.columns) run_stretches<T, true>(call, whole, call.columns);
+    if (lent > 0) run_stretches<T, true>(call, whole, whole + lent / 2);
+    if (rest > 0) run_stretches<T, true>(call, whole + lent / 2, call.columns);
   });
   return Status::ok;
 }

@@ -164,7 +164,7 @@ class GroupLoss {
                                       rest, label_scores(x));
     const auto write = [&](auto gradient) REEL_LAMBDA {
       group.each([&](auto at) REEL_LAMBDA {
-        group.fetch_next(x, at), group.fetch_next(out, at);
+        group.fetch_scattered(x, at), group.fetch_scattered(out, at);
         at.store(out, gradient(at, exp(formula::shifted(at.load(x), at.of(tops)))));
       });
     };
@@ -193,7 +193,7 @@ class GroupLoss {
                target = group.read(static_cast<const T*>(call_.dense), target_buffer_);
     const auto out = group.write(out_, buffer_);
     const auto fetch_next = [&](auto at) REEL_LAMBDA {
-      group.fetch_next(x, at), group.fetch_next(target, at), group.fetch_next(out, at);
+      group.fetch_scattered(x, at), group.fetch_next(target, at), group.fetch_scattered(out, at);
     };
     if (call_.scores == Scores::probabilities) {
       return group.each([&](auto at) REEL_LAMBDA {

@@ -129,6 +129,8 @@ struct Rows : Base {
   REEL_INLINE void fetch_next(const T* rows, Cursor at) const {
     prefetch(rows, count * length + at.start + at.classes.offset);
   }
+  /// The same for an array that this pass walks anyway. The processor fetches rows ahead by itself.
+  REEL_INLINE void fetch_scattered(const T* /*rows*/, Cursor /*at*/) const {}
 
   template <class F>
   REEL_INLINE void each(F f) const {
@@ -212,6 +214,7 @@ struct Panel : Base {
   REEL_INLINE void fetch_next(const View& view, Cursor at) const {
     prefetch(view.origin, (count < inner ? at.k * inner + count : (length + at.k) * count) + at.line);
   }
+  REEL_INLINE void fetch_scattered(const View& view, Cursor at) const { fetch_next(view, at); }
 
   template <class F>
   REEL_INLINE void each(F f) const {

@@ -7,10 +7,16 @@
 namespace reel::detail::program {
 namespace {
 
-/// The buffers that do not hold one value for good.
-List<char> varying_buffers(Program& program) {
+/// Constants are kept for good. If they would take more than the first of these, only the small ones are folded.
+constexpr int64_t kMostFoldedBytes = 64 << 20, kSmallBytes = 16 << 10;
+
+/// The buffers that do not hold one value for good, and the temporaries of more than `most_bytes`.
+List<char> varying_buffers(Program& program, int64_t most_bytes) {
   List<char> varies;
-  for (const Buffer& buffer : program.buffers) varies.push_back(static_cast<char>(!buffer.is_own()));
+  for (const Buffer& buffer : program.buffers) {
+    varies.push_back(
+        static_cast<char>(!buffer.is_own() || (buffer.role == Role::temporary && buffer.bytes > most_bytes)));
+  }
   for (bool goes_again = true; std::exchange(goes_again, false);) {
     program.spread(varies);
     // A call that stays would see only the last value of a buffer that is written again after it.
@@ -63,7 +69,10 @@ void prune(Program& program) {
 }
 
 void fold(Program& program) {
-  const List<char> varies = varying_buffers(program);
+  List<char> varies = varying_buffers(program, INT64_MAX);
+  int64_t bytes = 0;
+  for (std::size_t i = 0; i < varies.size(); ++i) bytes += varies[i] ? 0 : program.buffers[i].bytes;
+  if (bytes > kMostFoldedBytes) varies = varying_buffers(program, kSmallBytes);
   List<char> is_folded(program.instructions.size());
   List<int64_t> uses = program.use_counts();
   for (std::size_t i = 0; i < program.instructions.size(); ++i) {

@@ -439,6 +439,8 @@ TEST_CASE("compile: the printed program shows what the passes did") {
   CHECK(text_of([](const Tensor& x) { return (void)exp(x), x * (ones({8}) + 2); }, ones({8})) ==
         "r0 = mul(x0, 3)  f32 (8)\n");
   CHECK(text_of([](const Tensor& x) { return x * x + x - 2 * x; }, ones({})) == "scalars: 2 f32 operations\n");
+  const auto large_constant = [](const Tensor& x) { return sum(x * arange(9 << 20)); };
+  CHECK(text_of(large_constant, ones({})).find("iota") != std::string::npos);
   CHECK(text_of([](const Tensor& x) { return exp(x * 2); }, ones({4096})).starts_with("fused: 4096 rows"));
 }
 

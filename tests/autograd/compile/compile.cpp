@@ -47,6 +47,8 @@ int64_t check_training(const std::function<void(int, nn::Sequential&, Optimizer&
       between(i, net, optimizer);
       const Tensor x = randn({emulated() ? 8 : 96, 6}, here(net.parameters()[0].dtype())),
                    y = randint(3, {x.size(0)}, here());
+      // Kept, so that each batch is at another address, and no call is recorded to tell it from a global.
+      outcome.insert(outcome.end(), {x, y});
       outcome.push_back((compiles ? compiled(net, optimizer, x, y) : train(net, optimizer, x, y)).detach());
     }
     for (const Tensor& parameter : net.parameters()) outcome.push_back(parameter.grad());

@@ -33,7 +33,8 @@ std::optional<Rows> divide(MapCall& call, const List<Operand>& operands) {
 std::optional<Rows> divide(MatmulCall& call, const List<Operand>& operands) {
   const int64_t size = size_of(call.dtype), m = call.m, n = call.n, k = call.k;
   if (call.batches > 1 || call.a.column_stride != 1 || k >= kDeepProduct || k * n * size > kLargestWeight) return {};
-  Rows rows{&call.m, {}, m * n * k / 8 + m * (k + n)};
+  // Its multiply-adds take as long as ever, where other work gains from the cache.
+  Rows rows{&call.m, {}, m * n * k / 4 + m * (k + n)};
   rows.sweeps.push_back({operands[0], m * call.a.row_stride * size, ((m - 1) * call.a.row_stride + k) * size});
   for (const Operand& operand : std::span(operands).subspan(1)) {
     const int64_t span = operand.writes || operand.field == static_cast<void*>(&call.gate) ? m * n * size : 0;

@@ -17,6 +17,8 @@ constexpr int64_t kBlockBytes = 8 << 10;
 constexpr int64_t kSmallestSpan = kBlockBytes;
 /// A call that shares no buffer with a region joins it only if the rows stay this short.
 constexpr int64_t kLongestUnrelatedRow = 1 << 10;
+/// The calls that read a smaller array after the region are likely to run on one thread.
+constexpr int64_t kReadByOneThread = 64 << 10;
 /// So many calls in a row that do not join close a region.
 constexpr int kPatience = 48;
 /// Calls that can fail write this, and those with lasting effects read it, so that an error stops the same ones.
@@ -139,6 +141,8 @@ class Fuser {
         Use& use = uses_[buffer];
         if (program_.buffers[buffer].role != Role::temporary || !use.is_written || use.count != use_counts_[buffer]) {
           region->walks.push_back({operand.get(), span / rows_, operand.reads, operand.writes});
+          const bool is_handed_on = operand.writes && program_.buffers[buffer].role == Role::temporary;
+          if (is_handed_on && span < kReadByOneThread) region->handed_on += span;
           continue;
         }
         if (!blocks.contains(buffer))

@@ -86,8 +86,8 @@ std::optional<Rows> rows_of(Instruction& instruction) {
   return widest >= kSmallestSpan || *rows->count >= 4 * Region::kFewestRows ? rows : std::nullopt;
 }
 
-// Work in the cache takes about half the time of that in memory.
-int Region::useful_parts() const { return cpu::parts_for(work / 2, rows / (kFewestRows + 2)); }
+// Work in the cache takes about half the time of that in memory, and moving a byte between cores about an addition's.
+int Region::useful_parts() const { return cpu::parts_for(work / 2 - handed_on, rows / (kFewestRows + 2)); }
 
 void Region::prepare(int parts) {
   while (std::ssize(parts_) < parts) {

@@ -46,6 +46,7 @@ class Region {
   static Status run(const SharedRegion& region);
 
   int64_t rows = 0, block = 0, work = 0;
+  int64_t handed_on = 0;      ///< The bytes that one thread would have to fetch from the others afterwards.
   int64_t scratch_bytes = 0;  ///< For block + kFewestRows rows, since a short last block joins the one before.
   List<Instruction> steps;
   List<Walk> walks;  ///< In the order of the steps' sweeps.

@@ -63,6 +63,10 @@ void convert_all(const NamedTensors& tensors, Convert convert) {
 }  // namespace
 
 Module::Module() : lineage_(std::make_shared<Lineage>()) {}
+// Not inline, since every file that includes reel would then compile the members' destructors.
+Module::Module(Module&&) noexcept = default;
+Module& Module::operator=(Module&&) & noexcept = default;
+Module::~Module() = default;
 
 const std::shared_ptr<Lineage>& Module::lineage() const {
   if (!lineage_)

@@ -50,8 +50,8 @@ struct LoadOptions {
 class Module {
  public:
   Module();
-  Module(Module&&) = default;
-  virtual ~Module() = default;
+  Module(Module&&) noexcept;
+  virtual ~Module();
 
   /// Moves a child to the heap, so the reference stays good when this module moves.
   template <std::derived_from<Module> M>
@@ -105,7 +105,7 @@ class Module {
 
  protected:
   /// Not public, since `sequential[0] = layer` would replace only this part of a module.
-  Module& operator=(Module&&) & = default;
+  Module& operator=(Module&&) & noexcept;
   /// Puts `child` in the place of child `i`, under that one's name.
   Module& replace_child(std::size_t i, std::unique_ptr<Module> child);
   /// For a layer that acts differently in evaluation, before and after its work. If `eval()` cannot reach it, the first

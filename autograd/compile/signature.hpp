@@ -3,14 +3,18 @@
 // What a compiled function's program depends on, gathered from the arguments of each call.
 
 #include <bit>
+#include <iterator>
 #include <memory>
-#include <ranges>
 #include <type_traits>
 #include <vector>
 
 #include "../tensor.hpp"
 
 namespace reel::detail::program {
+
+/// std::ranges::range without <ranges>, which is slow to compile.
+template <class T>
+concept Iterable = requires(T& x) { std::ranges::begin(x), std::ranges::end(x); };
 
 class Signature {
  public:
@@ -28,11 +32,11 @@ class Signature {
       add_word(static_cast<uint64_t>(argument));
     } else if constexpr (requires { argument.add_to(*this); }) {
       argument.add_to(*this);
-    } else if constexpr (std::ranges::range<T>) {
+    } else if constexpr (Iterable<T>) {
       for (const auto& entry : argument) add(entry);
       add_word(std::ranges::distance(argument));
     } else {
-      static_assert(std::ranges::range<T>,
+      static_assert(Iterable<T>,
                     "a compiled function's arguments must be tensors, modules, optimizers such as SGD and Adam, plain "
                     "numbers, or lists of those");
     }

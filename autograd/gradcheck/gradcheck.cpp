@@ -259,6 +259,11 @@ GradcheckReport run(const tape::Function& function, const Tensors& inputs, const
   return report;
 }
 
+GradcheckReport run_plain(const CustomOp& op, const Tensor& x, GradcheckOptions options) {
+  options.dtype = x.dtype();
+  return run([&](const Tensors& in) { return Tensors{op(in)}; }, {x}, {}, options);
+}
+
 }  // namespace detail::check
 
 std::ostream& operator<<(std::ostream& out, Verdict verdict) {

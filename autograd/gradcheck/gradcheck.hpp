@@ -3,8 +3,8 @@
 // Checks gradients against finite differences, and names the op whose backward is wrong. See docs/gradcheck.md.
 
 #include <iosfwd>
+#include <iterator>
 #include <optional>
-#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -61,12 +61,8 @@ GradcheckReport run(const tape::Function& function, const Tensors& inputs, const
                     const GradcheckOptions& options);
 
 /// Checks an op on one input, in that input's dtype.
-inline GradcheckReport run_plain(const CustomOp& op, const Tensor& x, GradcheckOptions options) {
-  options.dtype = x.dtype();
-  return run([&](const Tensors& in) { return Tensors{op(in)}; }, {x}, {}, options);
-}
+GradcheckReport run_plain(const CustomOp& op, const Tensor& x, GradcheckOptions options);
 
-/// A number, or a vector or array of them, in its own precision.
 template <class Values>
 Tensor plain_tensor(const Values& values) {
   if constexpr (std::is_floating_point_v<Values>) {
@@ -103,7 +99,7 @@ template <class F>
 /// vectors or spans. If `function(x)` returns a number, `gradient(x)` returns its gradient. If it returns a vector,
 /// `gradient(x, upstream)` returns that of the sum of its elements times `upstream`. `gradient` may instead write to
 /// one more argument.
-template <class F, class G, std::ranges::contiguous_range X, class T = std::ranges::range_value_t<X>>
+template <class F, class G, class X, class T = std::iter_value_t<decltype(std::data(std::declval<X&>()))>>
   requires std::floating_point<T> && std::is_invocable_v<F&, std::vector<T>&> && (!requires(X x) { x.shape(); })
 [[nodiscard]] GradcheckReport gradcheck(F&& function, G&& gradient, const X& x, const GradcheckOptions& options = {}) {
   using namespace detail::check;

@@ -59,6 +59,7 @@ tier_defines = []
 foreach tier, flags : tiers
   tier_libraries += static_library('reel_' + tier, tier_sources,
     cpp_args: tier_flags + frame_limit + flags + ['-DREEL_TIER=' + tier, '-DREEL_TIER_NAME="' + tier + '"', '-Dxsimd=xsimd_' + tier],
+    cpp_pch: '../../pch/tier.hpp',
     dependencies: xsimd,
     override_options: ['cpp_std=c++20', 'optimization=' + tier_optimization],
     gnu_symbol_visibility: 'hidden',

@@ -293,6 +293,10 @@ CheckpointValues load_checkpoint(const std::string& path, const std::vector<Chec
   return core::report_memory("load_checkpoint", [&] { return Checkpoint(path).load(parts); });
 }
 
+void save_checkpoint(const std::string& path, const nn::Module& model, const CheckpointValues& values) {
+  save_checkpoint(path, {{"model", model}}, values);
+}
+
 void save_checkpoint(const std::string& path, const nn::Module& model, const optim::Optimizer& optimizer,
                      const CheckpointValues& values) {
   save_checkpoint(path, {{"model", model}, {"optimizer", optimizer}}, values);

@@ -46,9 +46,7 @@ void save_checkpoint(const std::string& path, const nn::Module& model, const opt
                      const CheckpointValues& values = {});
 void save_checkpoint(const std::string& path, const nn::Module& model, const optim::Optimizer& optimizer,
                      const optim::Schedule& schedule, const CheckpointValues& values = {});
-inline void save_checkpoint(const std::string& path, const nn::Module& model, const CheckpointValues& values = {}) {
-  save_checkpoint(path, {{"model", model}}, values);
-}
+void save_checkpoint(const std::string& path, const nn::Module& model, const CheckpointValues& values = {});
 CheckpointValues load_checkpoint(const std::string& path, nn::Module& model, optim::Optimizer& optimizer);
 CheckpointValues load_checkpoint(const std::string& path, nn::Module& model, optim::Optimizer& optimizer,
                                  optim::Schedule& schedule);

@@ -4,6 +4,12 @@
 
 namespace reel::detail::core {
 
+void Changes::add(std::function<void()> change) { changes_.push_back(std::move(change)); }
+
+void Changes::commit() const {
+  for (const auto& change : changes_) change();
+}
+
 void SavedTensor::stage(const Array& target, Changes& changes) const {
   std::function<void(const Array&)> write = stream_into;
   if (!write || dtype != target.dtype() || !target.is_contiguous()) {

@@ -15,10 +15,8 @@ namespace reel::detail::core {
 /// The second phase: changes that have been checked, and have their memory.
 class Changes {
  public:
-  void add(std::function<void()> change) { changes_.push_back(std::move(change)); }
-  void commit() const {
-    for (const auto& change : changes_) change();
-  }
+  void add(std::function<void()> change);
+  void commit() const;
 
  private:
   std::vector<std::function<void()>> changes_;

@@ -172,3 +172,9 @@ std::shared_ptr<Batcher::Pass> Batcher::start() const { return std::make_shared<
 Tensors Batcher::batch(Pass& pass, int64_t number) { return pass.batch(number); }
 
 }  // namespace reel::detail
+
+namespace reel::data {
+
+Batches batches(Dataset dataset, const BatchOptions& options) { return {std::move(dataset), options}; }
+
+}  // namespace reel::data

@@ -127,7 +127,7 @@ namespace reel::data {
 using Batches = detail::BatchRange<Dataset>;
 
 /// `for (auto [x, y] : batches(train, {.size = 64, .shuffle = true}))`.
-inline Batches batches(Dataset dataset, const BatchOptions& options = {}) { return {std::move(dataset), options}; }
+Batches batches(Dataset dataset, const BatchOptions& options = {});
 
 /// Of any other number of tensors in braces: `for (auto [x, y, weights] : batches({xs, ys, ws}, options))`.
 template <std::size_t kCount>

@@ -30,9 +30,9 @@ struct Group {
 /// What all optimizers share. A step is one fused pass over each parameter that has a gradient.
 class Optimizer {
  public:
-  Optimizer(Optimizer&&) = default;
-  Optimizer& operator=(Optimizer&&) & = default;
-  virtual ~Optimizer() = default;
+  Optimizer(Optimizer&&) noexcept;
+  Optimizer& operator=(Optimizer&&) & noexcept;
+  virtual ~Optimizer();
 
   /// Drops the gradients. Without it, the next backward pass adds to them.
   void zero_grad();

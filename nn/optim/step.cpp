@@ -28,6 +28,9 @@ bool is_stepped(const Tensor& parameter) {
 }  // namespace
 
 Optimizer::Optimizer(const char* name) : name_(name), strays_(std::make_shared<StrayWatch>()) {}
+Optimizer::Optimizer(Optimizer&&) noexcept = default;
+Optimizer& Optimizer::operator=(Optimizer&&) & noexcept = default;
+Optimizer::~Optimizer() = default;
 
 void Optimizer::add(const Tensors& parameters, const Group& group) {
   if (parameters.empty()) fail("{}: the list of parameters is empty. Was each layer passed to add()?", name_);

@@ -1,0 +1,4 @@
+// Precompiled for each CPU tier.
+
+#include <cmath>
+#include <xsimd/xsimd.hpp>

@@ -164,7 +164,7 @@ class GroupLoss {
                                       rest, label_scores(x));
     const auto write = [&](auto gradient) REEL_LAMBDA {
       group.each([&](auto at) REEL_LAMBDA {
-        group.fetch_scattered(x, at), group.fetch_scattered(out, at);
+        group.fetch_next(x, at), group.fetch_next(out, at);
         at.store(out, gradient(at, exp(formula::shifted(at.load(x), at.of(tops)))));
       });
     };
@@ -193,7 +193,7 @@ class GroupLoss {
                target = group.read(static_cast<const T*>(call_.dense), target_buffer_);
     const auto out = group.write(out_, buffer_);
     const auto fetch_next = [&](auto at) REEL_LAMBDA {
-      group.fetch_scattered(x, at), group.fetch_next(target, at), group.fetch_scattered(out, at);
+      group.fetch_next(x, at), group.fetch_next(target, at), group.fetch_next(out, at);
     };
     if (call_.scores == Scores::probabilities) {
       return group.each([&](auto at) REEL_LAMBDA {
@@ -226,14 +226,19 @@ class GroupLoss {
   bool bad_label_ = false;
 };
 
-/// Calls `visit(position, place of its label's entry, weight)` for the kept positions in [begin, end).
-template <class T, class Visit>
+/// Calls `visit(position, place of its label's entry, weight)` for the kept positions in [begin, end). `kFetches` loads
+/// those entries of x ahead, since on an inner axis they jump between more streams than the processor follows.
+template <class T, bool kFetches = false, class Visit>
 REEL_INLINE bool for_labels(const ClassLossCall& given, int64_t begin, int64_t end, Visit visit) {
   const ClassLossCall call = given;
   const int64_t length = call.lines.length, inner = call.lines.inner;
   const T* weight = static_cast<const T*>(call.weight);
   int64_t i = begin % inner, start = (begin - i) * length;
   for (int64_t position = begin; position < end; ++position) {
+    if (constexpr int64_t kAhead = 96; kFetches && i + kAhead < inner) {
+      const int64_t label = call.labels[position + kAhead];
+      if (is_class(label, length)) prefetch(static_cast<const T*>(call.x), start + label * inner + i + kAhead);
+    }
     if (is_kept(call, position)) {
       const int64_t label = call.labels[position];
       if (!is_class(label, length)) return false;
@@ -252,7 +257,7 @@ void nll_forward(const ClassLossCall& call, int parts, Totals* totals) {
   parallel_for(call.lines.outer * call.lines.inner, parts, [&](int64_t begin, int64_t end, int part) {
     if (out) __builtin_memset(out + begin, 0, (end - begin) * sizeof(T));
     double total = 0, divisor = 0;
-    const bool good = for_labels<T>(call, begin, end, [&](int64_t position, int64_t place, Scalar<T> weight) {
+    const bool good = for_labels<T, true>(call, begin, end, [&](int64_t position, int64_t place, Scalar<T> weight) {
       const T loss = scaled(weight, 0 - Scalar<T>(x[place])).value;
       if (out) out[position] = loss;
       total += loss;

@@ -129,8 +129,6 @@ struct Rows : Base {
   REEL_INLINE void fetch_next(const T* rows, Cursor at) const {
     prefetch(rows, count * length + at.start + at.classes.offset);
   }
-  /// The same for an array that this pass walks anyway. The processor fetches rows ahead by itself.
-  REEL_INLINE void fetch_scattered(const T* /*rows*/, Cursor /*at*/) const {}
 
   template <class F>
   REEL_INLINE void each(F f) const {
@@ -214,7 +212,6 @@ struct Panel : Base {
   REEL_INLINE void fetch_next(const View& view, Cursor at) const {
     prefetch(view.origin, (count < inner ? at.k * inner + count : (length + at.k) * count) + at.line);
   }
-  REEL_INLINE void fetch_scattered(const View& view, Cursor at) const { fetch_next(view, at); }
 
   template <class F>
   REEL_INLINE void each(F f) const {
@@ -293,7 +290,7 @@ struct Panel : Base {
 template <class T>
 struct Grouping {
   static constexpr int64_t kWidth = Vec<T>::kWidth, kShortestRun = 64, kShortestRow = 32, kLongestCopied = 1 << 15;
-  static constexpr int64_t kCachedElements = (4 << 20) / sizeof(T), kPanelElements = (24 << 10) / sizeof(T);
+  static constexpr int64_t kRowsElements = (8 << 10) / sizeof(T), kPanelElements = (24 << 10) / sizeof(T);
 
   explicit Grouping(const Lines& lines) {
     const int64_t length = lines.length, inner = lines.inner, positions = lines.outer * inner;
@@ -304,9 +301,7 @@ struct Grouping {
     const bool narrow = smaller(width, positions) < 2 * kWidth && inner <= kShortestRun && length >= 4 * kShortestRow &&
                         length <= kLongestCopied;
     as_rows = inner == 1 ? length >= kShortestRow || positions < 4 : narrow;
-    // Rows that come from memory arrive sooner in small groups, each of which fetches the next.
-    const int64_t row_elements = (positions * length > kCachedElements ? 2 << 10 : 8 << 10) / int64_t{sizeof(T)};
-    if (as_rows) width = smaller(kWidth, inner == 1 ? ceil_div(row_elements, length) : inner);
+    if (as_rows) width = smaller(kWidth, inner == 1 ? ceil_div(kRowsElements, length) : inner);
     // An odd count of vectors spreads a panel's rows over the cache.
     stride = length <= kLongestCopied ? width | kWidth : 0;
     buffer_vectors = as_rows ? (inner == 1 ? 0 : ceil_div(length * width, kWidth)) : length * stride / kWidth;

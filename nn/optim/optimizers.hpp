@@ -49,10 +49,10 @@ class Optimizer {
   /// For every group.
   void set_lr(double lr);
 
-  /// A copy of the learning rates, step counts and running averages, under the parameters' names.
+  /// A copy of the options, and of the step counts and running averages under the parameters' names.
   StateDict state_dict() const;
   /// Takes them from an optimizer of the same kind over parameters of the same names, shapes and groups, or changes
-  /// nothing.
+  /// nothing. Options other than the rates stay as they are, and each that differs is noted on stderr.
   void load_state_dict(const StateDict& state);
 
   /// Tells `compile` what a program depends on, for the library's own use.

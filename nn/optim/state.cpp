@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 #include <unordered_map>
 
 #include "../../autograd/ops/creation.hpp"
@@ -24,6 +25,25 @@ std::string state_key(const std::string& parameter, int state, bool root) {
   return core::text("{}.{}{}", parameter, root ? "root" : "state", state);
 }
 
+/// A group's options, but for its rate, under the names that users give them. Adam's betas come first.
+std::vector<std::pair<const char*, double>> options_of(const Group& group) {
+  using enum backend::StepRule;
+  const backend::StepSettings<double>& given = group.settings;
+  const std::pair decay{"weight_decay", given.weight_decay + group.decoupled_decay};
+  if (group.rule == adam) return {{"beta1", given.beta1}, {"beta2", given.beta2}, {"eps", given.eps}, decay};
+  if (group.rule == rmsprop) return {{"momentum", given.beta1}, {"alpha", given.beta2}, {"eps", given.eps}, decay};
+  if (group.rule == adadelta) return {{"rho", given.beta2}, {"eps", given.eps * given.eps}, decay};
+  return {{"momentum", given.beta1}, {"nesterov", given.nesterov}, decay};
+}
+
+/// Adam's averages start at 0, so after t steps they have grown to 1 - beta^t of their full size, which a step divides
+/// out. This factor gives an average the size that another beta expects. Without it, steps could be many times too
+/// long.
+double regrowth(double saved_beta, double beta, int64_t steps) {
+  const auto t = static_cast<double>(steps);
+  return steps == 0 ? 1 : (1 - std::pow(beta, t)) / (1 - std::pow(saved_beta, t));
+}
+
 std::string own_name(const Tensor& parameter) { return parameter.name(); }
 
 }  // namespace
@@ -42,8 +62,11 @@ std::vector<std::string> Optimizer::slot_names(const Naming& naming) const {
 
 StateDict Optimizer::shared_state(const Naming& naming) const {
   StateDict state;
-  for (std::size_t i = 0; i < groups_.size(); ++i)
+  for (std::size_t i = 0; i < groups_.size(); ++i) {
     state[core::text("{}.lr.{}", name_, i)] = full({}, lr(i), {DType::f64});
+    for (const auto& [option, value] : options_of(groups_[i]))
+      state[core::text("{}.{}.{}", name_, option, i)] = full({}, value, {DType::f64});
+  }
   for (std::size_t i = 0; const std::string& name : slot_names(naming)) {
     const Slot& slot = slots_[i++];
     const backend::StepRule rule = groups_[slot.group].rule;
@@ -80,10 +103,23 @@ void Optimizer::stage_load(const core::SavedState& state, const Naming& naming, 
     return found->second;
   };
   const auto number = [&](const std::string& key) { return Tensor(entry(key, {}).read()); };
+  std::vector<std::vector<double>> saved_options(groups_.size());
   for (std::size_t i = 0; i < groups_.size(); ++i) {
     const double rate = number(core::text("{}.lr.{}", name_, i)).item();
     if (!(rate >= 0 && std::isfinite(rate))) core::fail("{}: the state has the learning rate {}", name_, rate);
     changes.add([this, i, rate] { groups_[i].settings.lr = rate; });
+    for (const auto& [option, value] : options_of(groups_[i])) {
+      const std::string key = core::text("{}.{}.{}", name_, option, i);
+      // Older states do not have the options.
+      const double saved = saved_options[i].emplace_back(state.contains(key) ? number(key).item() : value);
+      if (saved == value) continue;
+      if (key.find(".beta") != std::string::npos && !(saved >= 0 && saved < 1))
+        core::fail("{}: the state has the {} {}", name_, option, saved);
+      // A run may go on with other options on purpose, so this cannot be an error.
+      const std::string note = core::text("reel: {}'s group {} was saved with {} = {:.15g}, and goes on with {:.15g}\n",
+                                          name_, i, option, saved, value);
+      changes.add([note] { std::fputs(note.c_str(), stderr); });
+    }
   }
   // Format 1 numbers the parameters, says nothing of their groups, and has averages of squares in place of their roots.
   const bool is_format_1 =
@@ -106,6 +142,12 @@ void Optimizer::stage_load(const core::SavedState& state, const Naming& naming, 
       core::SavedTensor saved = entry(state_key(name, k, is_root(rule, k) && !is_format_1), slot.parameter.shape());
       if (is_root(rule, k) && is_format_1) {
         saved = {saved.shape, saved.dtype, [read = saved.read] { return sqrt(Tensor(read())).array(); }};
+      }
+      const backend::StepSettings<double>& settings = groups_[slot.group].settings;
+      const double saved_beta = saved_options[slot.group][k], beta = k == 0 ? settings.beta1 : settings.beta2;
+      if (rule == backend::StepRule::adam && saved_beta != beta) {
+        const double growth = regrowth(saved_beta, beta, steps), factor = is_root(rule, k) ? std::sqrt(growth) : growth;
+        saved = {saved.shape, saved.dtype, [read = saved.read, factor] { return (Tensor(read()) * factor).array(); }};
       }
       saved.stage(slot.state[k], changes);
     }

@@ -93,6 +93,46 @@ TEST_CASE("a checkpoint that does not fit changes nothing") {
   CHECK(random_state() == RandomState{3, 0});
 }
 
+/// What `action` writes to stderr.
+std::string notes_of(const Folder& folder, const std::function<void()>& action) {
+  const std::string path = folder.write("notes", "");
+  const int before = dup(STDERR_FILENO), file = open(path.c_str(), O_WRONLY);
+  dup2(file, STDERR_FILENO);
+  action();
+  dup2(before, STDERR_FILENO);
+  ::close(file), ::close(before);
+  return (std::stringstream() << std::ifstream(path).rdbuf()).str();
+}
+
+TEST_CASE("a load keeps an optimizer's own options, and says which differ") {
+  const Folder folder;
+  const std::string path = folder.path() + "/run.safetensors";
+  nn::Linear net(1, 1, {.bias = false});
+  const auto step = [&](optim::Optimizer& optimizer) {
+    const Tensor before = net.weight.detach().clone();
+    optimizer.zero_grad();
+    (3 * net.weight).sum().backward();
+    optimizer.step();
+    return (before - net.weight).flatten().detach();
+  };
+  optim::Adam saved(net.parameters(), {.lr = 0.1}), other(net.parameters(), {.beta1 = 0.5, .beta2 = 0.9});
+  for (int i = 0; i < 5; ++i) step(saved);
+  save_checkpoint(path, net, saved);
+  CHECK(notes_of(folder, [&] { load_checkpoint(path, net, saved); }).empty());
+  CHECK(notes_of(folder, [&] { load_checkpoint(path, net, other); }) ==
+        "reel: Adam's group 0 was saved with beta1 = 0.9, and goes on with 0.5\n"
+        "reel: Adam's group 0 was saved with beta2 = 0.999, and goes on with 0.9\n");
+  // Under a constant gradient, Adam steps by its rate whatever its betas are.
+  CHECK(close(step(other), {0.1}, 1e-5));
+
+  optim::SGD heavy(net.parameters(), {.momentum = 0.9}), light(net.parameters(), {.momentum = 0.5});
+  CHECK(notes_of(folder, [&] { light.load_state_dict(heavy.state_dict()); }) ==
+        "reel: SGD's group 0 was saved with momentum = 0.9, and goes on with 0.5\n");
+  StateDict damaged = saved.state_dict();
+  damaged.at("Adam.beta2.0").fill_(1);
+  CHECK_ERROR(other.load_state_dict(damaged), "the state has the beta2 1");
+}
+
 TEST_CASE("a checkpoint with any byte changed is refused") {
   const Folder folder;
   const std::string path = folder.path() + "/run.safetensors";

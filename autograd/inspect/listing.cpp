@@ -88,7 +88,7 @@ void Listing::add(Node& node) {
 }
 
 int Listing::place_constant(const Tensor& constant, const Tensor& value) {
-  const auto [found, is_new] = constant_places_.emplace(&constant.state(), entries.size());
+  const auto [found, is_new] = constant_places_.emplace(&value.state(), entries.size());
   if (is_new) {
     Entry& entry = entries.emplace_back(Entry{});
     entry.kind = Kind::constant;

@@ -79,6 +79,32 @@ TEST_CASE("under RecordTape a constant has one line, and an absent argument none
   CHECK_FALSE(holds(slide, "grad"));
 }
 
+TEST_CASE("under RecordTape a constant shows the values that each op read") {
+  const Tensor x = make({1., 2.}).set_name("x"), w = leaf({0., 0.});
+  const RecordTape guard;
+  const Tensor first = w + x;
+  x.fill_(5);
+  const Tensor y = first + x + x;
+  x.fill_(7);
+  const std::string dot = tape_dot(y);
+  CHECK(holds(dot, R"(x\nc0 constant\nf32 (2)\nvalue [1, 2])"));
+  CHECK(holds(dot, R"(x\nc1 constant\nf32 (2)\nvalue [5, 5])"));
+  CHECK_FALSE(holds(dot, "c2"));
+}
+
+TEST_CASE("under RecordTape later writes to labels and gradients do not show") {
+  const Tensor w = leaf({{1., 2.}}), labels = make({1}), seed = make(2.);
+  const RecordTape guard;
+  const Tensor loss = nn::cross_entropy(w, labels);
+  loss.backward(seed);
+  const std::string table = tape_table(loss), page = tape_html(loss);
+  labels.zero_();
+  seed.zero_();
+  nn::clip_grad_value_({w}, 0.01);
+  CHECK(tape_table(loss) == table);
+  CHECK((tape_html(loss) == page));
+}
+
 TEST_CASE("data with a name stays data") {
   const Tensor x = make({1., 2.}).set_name("x");
   CHECK(x.name() == "x");

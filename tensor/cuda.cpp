@@ -1,8 +1,10 @@
 #include "cuda.hpp"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
@@ -67,6 +69,25 @@ std::vector<const core::Backend*>& gpus() {
   return *opened;
 }
 
+/// The process that opened the first GPU. A forked child cannot use its parent's.
+pid_t gpus_owner = 0;
+
+/// A bad index is thrown when the host next waits for the GPU. A program that never does hears of it as it ends.
+void report_unthrown_errors() {
+  if (getpid() != gpus_owner) return;
+  for (const core::Backend* gpu : core::opened_gpus()) {
+    gpu->activate(gpu->cuda_index);
+    // Any other failure may only mean that CUDA has shut down first.
+    if (gpu->synchronize() != backend::Status::bad_index) continue;
+    try {
+      core::throw_failure(*gpu, backend::Status::bad_index);
+    } catch (const Error& error) {
+      std::fprintf(stderr, "reel: cuda:%d skipped every optimizer step after this error: %s\n", gpu->cuda_index,
+                   error.what());
+    }
+  }
+}
+
 }  // namespace
 
 void set_tf32(bool allowed) { tf32 = allowed; }
@@ -83,6 +104,8 @@ const core::Backend* core::open_gpu(int index, std::string& problem) {
   const Backend* table = library->open ? library->open({.index = index, .tf32 = &tf32}, &reason) : nullptr;
   if (table) {
     gpus().push_back(table);
+    // Only now, so that it runs before the exit handlers that CUDA has just registered.
+    if (std::exchange(gpus_owner, getpid()) == 0) std::atexit(report_unthrown_errors);
   } else {
     problem = reason;
   }

@@ -26,6 +26,18 @@ TEST_CASE("weights stay as they are from a bad label until its error") {
   CHECK(close(w, {{1.2310586, 0.2689414}}));
 }
 
+TEST_CASE("a save after a bad label throws its error, and leaves the old file") {
+  const Folder folder;
+  const std::string path = folder.path() + "/net.safetensors";
+  nn::Linear net(2, 2, {.device = device()});
+  save_checkpoint(path, net, {{"epoch", 1}});
+  nn::cross_entropy(net(make({{1., 2.}})), make({100}));
+  CHECK_ERROR(save_checkpoint(path, net, {{"epoch", 2}}), "index 100 at position 0");
+  nn::cross_entropy(net(make({{1., 2.}})), make({100}));
+  CHECK_ERROR(save_safetensors(path, net.state_dict()), "index 100 at position 0");
+  CHECK(load_checkpoint(path, net).at("epoch") == 1);
+}
+
 TEST_CASE("a network learns, and to the same bits each time") {
   const auto train = [] {
     manual_seed(3);

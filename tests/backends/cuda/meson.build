@@ -39,3 +39,6 @@ test('cuda-emulated-kernels', emulated_tests,
   kwargs: emulated_run,
 )
 test('cuda-emulated-calls', emulated_tests, args: ['--test-suite=emulated'], env: emulated, kwargs: emulated_run)
+
+exit_test = executable('exit_test', 'exit_test.cpp', dependencies: reel_dep, link_args: asan, build_by_default: false)
+test('cuda-emulated-exit', exit_test, env: emulated, kwargs: emulated_run)

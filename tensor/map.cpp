@@ -5,6 +5,7 @@
 
 #include "../backends/formulas.hpp"
 #include "host.hpp"
+#include "map_axes.hpp"
 
 namespace reel::detail::core {
 namespace {
@@ -23,18 +24,8 @@ int64_t stride_along(const Array* input, const Array& out, int64_t axis) {
 [[gnu::noinline]] void describe_strides(MapCall& call, const Array& out, std::span<const MapInput> inputs) {
   call.rank = 0;
   for (const int64_t axis : out.memory_order()) {
-    const int64_t size = out.shape()[axis];
-    if (size == 1) continue;
-    int64_t strides[backend::kMaxMapInputs];
-    bool merges = call.rank > 0 && call.out.strides[call.rank - 1] == out.strides()[axis] * size;
-    for (int i = 0; i < call.inputs; ++i) {
-      strides[i] = stride_along(inputs[i].array, out, axis);
-      merges = merges && call.in[i].strides[call.rank - 1] == strides[i] * size;
-    }
-    const int place = merges ? call.rank - 1 : call.rank++;
-    call.shape[place] = merges ? call.shape[place] * size : size;
-    call.out.strides[place] = out.strides()[axis];
-    for (int i = 0; i < call.inputs; ++i) call.in[i].strides[place] = strides[i];
+    append_axis(call, out.shape()[axis], out.strides()[axis],
+                [&](int i) { return stride_along(inputs[i].array, out, axis); });
   }
   // Kernels work on tiles of the last two axes, so one that an input runs along belongs there.
   const int last = call.rank - 1;

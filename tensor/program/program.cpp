@@ -4,6 +4,7 @@
 
 #include "../../backends/formulas.hpp"
 #include "../fail.hpp"
+#include "../map_axes.hpp"
 
 namespace reel::detail::program {
 
@@ -132,21 +133,10 @@ Instruction byte_copy(const Backend& on, void* to, const void* from, int64_t byt
 }
 
 void merge_axes(MapCall& call) {
-  const auto for_each_operand = [&](auto visit) {
-    visit(call.out.strides);
-    for (int i = 0; i < call.inputs; ++i) visit(call.in[i].strides);
-  };
-  int rank = 0;
-  for (int axis = 0; axis < call.rank; ++axis) {
-    const int64_t size = call.shape[axis];
-    if (size == 1) continue;
-    bool merges = rank > 0;
-    for_each_operand([&](const int64_t* strides) { merges = merges && strides[rank - 1] == strides[axis] * size; });
-    const int place = merges ? rank - 1 : rank++;
-    call.shape[place] = merges ? call.shape[place] * size : size;
-    for_each_operand([&](int64_t* strides) { strides[place] = strides[axis]; });
-  }
-  call.rank = std::max(rank, 1);
+  const int rank = std::exchange(call.rank, 0);
+  for (int axis = 0; axis < rank; ++axis)
+    core::append_axis(call, call.shape[axis], call.out.strides[axis], [&](int i) { return call.in[i].strides[axis]; });
+  call.rank = std::max(call.rank, 1);
 }
 
 int64_t element_count(const MapCall& call) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <tuple>
 
 #include "../fail.hpp"
 
@@ -23,33 +24,13 @@ void record(const Backend& on, backend::Kernel<C> kernel, const C& call) {
   recorder->launch(instruction);
 }
 
-#define REEL_RECORDS(C) template void record(const Backend&, backend::Kernel<C>, const C&)
-REEL_RECORDS(backend::MapCall);
-REEL_RECORDS(backend::ReduceCall);
-REEL_RECORDS(backend::ScanCall);
-REEL_RECORDS(backend::TopkCall);
-REEL_RECORDS(backend::SearchCall);
-REEL_RECORDS(backend::NonzeroCall);
-REEL_RECORDS(backend::IndexCall);
-REEL_RECORDS(backend::IotaCall);
-REEL_RECORDS(backend::RandomCall);
-REEL_RECORDS(backend::DropoutCall);
-REEL_RECORDS(backend::MatmulCall);
-REEL_RECORDS(backend::SoftmaxCall);
-REEL_RECORDS(backend::ClassLossCall);
-REEL_RECORDS(backend::StepCall);
-REEL_RECORDS(backend::ConfusionCall);
-REEL_RECORDS(backend::ConvolutionCall);
-REEL_RECORDS(backend::PoolCall);
-REEL_RECORDS(backend::BatchNormCall);
-REEL_RECORDS(backend::RowNormCall);
-REEL_RECORDS(backend::AttentionCall);
-REEL_RECORDS(backend::RecurrenceCall);
-REEL_RECORDS(core::HostCall);
-REEL_RECORDS(Scalars);
-REEL_RECORDS(Chain);
-REEL_RECORDS(SharedRegion);
-#undef REEL_RECORDS
+/// Only this file sees the body of `record`. Keeping its address for each kind of call makes the compiler emit them
+/// all.
+template <class... Calls>
+constexpr auto each_record(const std::variant<Calls...>* /*kinds*/) {
+  return std::tuple{&record<Calls>...};
+}
+[[gnu::used]] constexpr auto kRecords = each_record(static_cast<const Call*>(nullptr));
 
 const char* Recording::first_difference(const Recording& other) const {
   const auto [mine, theirs] =

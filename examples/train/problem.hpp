@@ -70,15 +70,13 @@ inline reel::data::Table read_table(const std::string& path, const reel::data::C
   }
 }
 
-/// A missing category is NaN in each of its features, which are named `column=category`, but counts once.
+/// A missing category is NaN in each of its features, but counts once.
 inline int64_t count_missing(const reel::data::Table& table) {
   const auto counts = reel::isnan(table.x).to(reel::DType::i64).sum(0).to_vector<int64_t>();
   int64_t total = 0;
-  std::string previous;
-  for (std::size_t i = 0; i < counts.size(); ++i) {
-    const std::string column = table.feature_names[i].substr(0, table.feature_names[i].find('=') + 1);
-    if (column.empty() || column != previous || counts[i] != counts[i - 1]) total += counts[i];
-    previous = column;
+  for (std::size_t feature = 0; const auto& column : table.columns) {
+    total += counts[feature];
+    feature += std::max<std::size_t>(column.categories.size(), 1);
   }
   return total;
 }

@@ -21,6 +21,22 @@ enum class Missing : uint8_t {
   nan,  ///< In all features of its column. A missing class is still an error.
 };
 
+struct Table {
+  Tensor x;  ///< (rows, features).
+  Tensor y;  ///< (rows): i64 indices into `class_names`, or numbers if that is empty.
+  /// A column's name, or its number without a header. A category's is `column=category`.
+  std::vector<std::string> feature_names;
+  std::string label_name;
+  /// Sorted, so they do not depend on the order of the rows.
+  std::vector<std::string> class_names;
+
+  struct Column {
+    std::string name;
+    std::vector<std::string> categories = {};  ///< Empty for numbers.
+  };
+  std::vector<Column> columns = {};  ///< Those that the features come from, in their order.
+};
+
 struct CsvOptions {
   /// The column to predict: its name, in any letter case, or its number from 1. By default the last.
   std::string label = {};
@@ -39,16 +55,10 @@ struct CsvOptions {
 
   /// What an empty cell, `NA` and the like become.
   Missing missing = Missing::error;
-};
 
-struct Table {
-  Tensor x;  ///< (rows, features).
-  Tensor y;  ///< (rows): i64 indices into `class_names`, or numbers if that is empty.
-  /// A column's name, or its number without a header. A category's is `column=category`.
-  std::vector<std::string> feature_names;
-  std::string label_name;
-  /// Sorted, so they do not depend on the order of the rows.
-  std::vector<std::string> class_names;
+  /// An earlier table, such as the training rows. The result has its features and classes, in its order. Columns are
+  /// matched by name, and a category or class that it lacks is an error.
+  std::optional<Table> like = {};
 };
 
 /// Reads a UTF-8 table of up to 4 GiB, as spreadsheets and programs save it. A column of text becomes one feature

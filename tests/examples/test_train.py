@@ -228,6 +228,14 @@ class Tables(TrainCase):
         self.train(*table, "--epochs", 3, "--resume")
         self.assertEqual(self.results("out"), self.results("whole"))
 
+    def test_a_table_whose_categories_or_classes_moved_is_not_resumed(self):
+        rows = "colour,y\n" + "blue,cat\nred,dog\n" * 10
+        (self.folder / "pets.csv").write_text(rows)
+        self.train("--data", "pets.csv", "--epochs", 1)
+        for old, new in [("blue", "white"), ("cat", "fox")]:
+            (self.folder / "pets.csv").write_text(rows.replace(old, new))
+            self.assert_refused("other data", "--data", "pets.csv", "--resume")
+
     def test_a_wrong_label_column_is_named(self):
         table = self.write_table()
         self.assert_refused("colour", *table[:3], "colour")

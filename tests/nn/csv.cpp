@@ -86,6 +86,44 @@ TEST_CASE("the intervals of pandas' and R's cut are categories") {
   CHECK_ERROR(parse_csv("loss,y\n\"(1,200)\",1\n\"(3,400)\",2\n"), "not a plain, finite number");
 }
 
+TEST_CASE("a table that is read like an earlier one has its features and classes") {
+  const data::Table train =
+      parse_csv("id,kind,a=b,size\n1,cat,1,S\n2,dog,2,M\n3,emu,3,5 XL\n", {.label = "kind", .ignore = {"id"}});
+  const std::string text = "SIZE;note;kind;a=b\nS;x;emu;1,5\n5 XL;7;dog;2\n";
+  const data::Table test = parse_csv(text, {.like = train});
+  CHECK(test.feature_names == Names{"a=b", "size=5 XL", "size=M", "size=S"});
+  CHECK(equal(test.x, {{1.5, 0., 0., 1.}, {2., 1., 0., 0.}}));
+  CHECK((test.class_names == train.class_names && test.label_name == "kind"));
+  CHECK(equal(test.y, {2, 1}));
+  CHECK(equal(parse_csv(text, {.like = test}).x, test.x));
+
+  const data::Table unlabelled = parse_csv("a=b,size\n4,NA\n", {.missing = data::Missing::nan, .like = train});
+  CHECK(equal(where(isnan(unlabelled.x), -1, unlabelled.x), {{4, -1, -1, -1}}));
+  CHECK((!unlabelled.y.defined() && unlabelled.class_names == train.class_names));
+
+  const std::pair<std::string, const char*> cases[] = {
+      {"kind,a=b,size\ncat,1,S\ncat,1,L\n", "line 3, column 3: `like` has no category 'L'"},
+      {"kind,a=b,size\ncat,1,7\ncat,1,7\n", "line 2, column 3: `like` has no category '7'"},
+      {"kind,a=b,size\ncat,1,S\nfox,1,S\n", "line 3, column 1: `like` has no class 'fox'"},
+      {"kind,a=b,size\ncat,low,S\n", "line 2, column 2: 'low' is text, but `like` has numbers"},
+      {"kind,a=b\ncat,1\n", "it has no column 'size'"},
+      {"cat,1,S\ndog,2,M\n", "it has no header"},
+  };
+  for (const auto& fault : cases) CHECK_ERROR(parse_csv(fault.first, {.like = train}), fault.second);
+  CHECK_ERROR(parse_csv(text, {.ignore = {"size"}, .like = train}), "no column of its own for the feature 'size'");
+  CHECK_ERROR(parse_csv("x,y\n1,2\n", {.like = parse_csv("x,x,y\n1,2,3\n")}), "no column of its own");
+}
+
+TEST_CASE("an earlier table decides whether numbers are classes, and needs the same columns if they have no names") {
+  const std::string rows = "1.5,10\n2.5,9\n3.5,3\n";
+  const data::Table classes = parse_csv(rows, {.labels = Labels::classes}), numbers = parse_csv(rows);
+  CHECK(equal(parse_csv("4.5,10.0\n5.5,9\n", {.like = classes}).y, {2, 1}));
+  CHECK(equal(parse_csv("4.5,10.0\n5.5,9\n", {.like = numbers}).y, {10, 9}));
+  CHECK_ERROR(parse_csv("4.5,7\n", {.like = classes}), "line 1, column 2: `like` has no class '7'");
+  CHECK_ERROR(parse_csv("7,4.5,9\n", {.like = numbers}), "column 3 is not in `like`");
+  CHECK_ERROR(parse_csv("y,x\n9,4.5\n", {.like = numbers}), "no column of its own");
+}
+
 TEST_CASE("missing values are NaN on request") {
   const CsvOptions options{.missing = data::Missing::nan};
   const Tensor x = parse_csv("a,sex,y\nNA,m,p\n2,,q\n3,f,p\n", options).x;

@@ -30,6 +30,7 @@ struct Table {
   /// Sorted, so they do not depend on the order of the rows.
   std::vector<std::string> class_names;
 
+  /// A column of the file, which gives one feature, or one per category.
   struct Column {
     std::string name;
     std::vector<std::string> categories = {};  ///< Empty for numbers.

@@ -1,5 +1,6 @@
 // Kernels that follow indices from the user. Floats are never added atomically: one thread owns each sum.
 
+#include "../formulas/reductions.hpp"
 #include "fault.hpp"
 #include "kernels.hpp"
 #include "sort.hpp"
@@ -41,17 +42,60 @@ REEL_KERNEL void gather_words(const IndexCall call, const Box picked, const Inde
   static_cast<Word*>(call.picked)[offset] = word;
 }
 
+/// Whether a sum in T could overflow by this term, although its true result fits. As on the CPU, such terms are left
+/// out at first, and then given to `with_huge_terms`.
+template <class T>
+REEL_DEVICE bool is_huge(T term) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::fabs(term) >= formula::kHugeTerm<T> && term - term == 0;
+  } else {
+    return false;
+  }
+}
+
+/// `entry` plus the huge ones among `term(j)` for j in [begin, end), in a sum that may leave the range of T on the way.
+template <class T, class Term>
+REEL_DEVICE T with_huge_terms(T entry, int64_t begin, int64_t end, Term term) {
+  using Sum = formula::SafeSum<double>;
+  Sum sum = Sum::of(static_cast<double>(entry));
+  for (int64_t j = begin; j < end; ++j) {
+    if (const T value = term(j); is_huge(value)) sum = sum + Sum::of(static_cast<double>(value));
+  }
+  return static_cast<T>(sum.result({}));
+}
+
 template <class T>
 REEL_KERNEL void add_along_lines(const IndexCall call, const IndexCheck check) {
   const int64_t inner = call.lines.inner, o = thread_index() / inner, i = thread_index() % inner;
   if (o >= call.lines.outer) return;
+  const auto offset = [&](int64_t j) { return (o * call.count + j) * inner + i; };
+  const auto position = [&](int64_t j) { return call.per_element ? offset(j) : j; };
+  const auto term = [&](int64_t j) { return static_cast<const T*>(call.picked)[offset(j)]; };
+  const auto entry_at = [&](int64_t index) -> T& {
+    return static_cast<T*>(call.table)[offset_in(call.lines, o, index, i)];
+  };
+  bool met_huge = false;
   for (int64_t j = 0; j < call.count; ++j) {
-    const int64_t offset = (o * call.count + j) * inner + i;
-    const int64_t position = call.per_element ? offset : j, index = call.index[position];
-    if (!check.accepts(index, position)) continue;
-    T& entry = static_cast<T*>(call.table)[offset_in(call.lines, o, index, i)];
-    const T picked = static_cast<const T*>(call.picked)[offset];
-    entry = call.overwrites ? picked : (Scalar<T>(entry) + picked).value;
+    const int64_t index = call.index[position(j)];
+    if (!check.accepts(index, position(j))) continue;
+    T& entry = entry_at(index);
+    const T picked = term(j);
+    if (call.overwrites) {
+      entry = picked;
+    } else if (is_huge(picked)) {
+      met_huge = true;
+    } else {
+      entry = (Scalar<T>(entry) + picked).value;
+    }
+  }
+  // The first huge term of each entry brings in all of them.
+  for (int64_t first = 0; met_huge && first < call.count; ++first) {
+    const int64_t index = call.index[position(first)];
+    if (index < 0 || index >= call.lines.length) continue;
+    const auto own_term = [&](int64_t j) { return call.index[position(j)] == index ? term(j) : T{}; };
+    bool is_first = is_huge(term(first));
+    for (int64_t j = 0; is_first && j < first; ++j) is_first = !is_huge(own_term(j));
+    if (is_first) entry_at(index) = with_huge_terms(entry_at(index), first, call.count, own_term);
   }
 }
 
@@ -82,14 +126,21 @@ REEL_KERNEL void add_runs(const uint64_t* keys, const int64_t* items, int64_t co
     if (last + leap < count && keys[last + leap] == key) last += leap;
   }
   T& entry = table[offset_in(lines, at.o, static_cast<int64_t>(key), at.i)];
+  const auto term = [&](int64_t j) { return picked[(at.o * count + items[j]) * lines.inner + at.i]; };
   if (overwrites) {
-    entry = picked[(at.o * count + items[last]) * lines.inner + at.i];
+    entry = term(last);
     return;
   }
   Scalar<Sum> total = entry;
+  bool met_huge = false;
 #pragma unroll 8
-  for (int64_t j = at.j; j <= last; ++j) total = total + picked[(at.o * count + items[j]) * lines.inner + at.i];
+  for (int64_t j = at.j; j <= last; ++j) {
+    const Sum value = term(j);  // No f32 is huge as an f64.
+    met_huge |= is_huge(value);
+    if (!is_huge(value)) total = total + value;
+  }
   entry = static_cast<T>(total.value);
+  if (met_huge) entry = with_huge_terms(entry, at.j, last + 1, term);
 }
 
 template <class T, class Sum = T>

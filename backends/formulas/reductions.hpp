@@ -145,4 +145,8 @@ REEL_INLINE int64_t count_before(const T* sorted, int64_t length, T value, bool 
   return low;
 }
 
+/// A smaller term is lost in the rounding of the largest float, so no sum of such terms overflows.
+template <class T>
+inline constexpr T kHugeTerm = sizeof(T) == 4 ? 0x1p103 : 0x1p970;
+
 }  // namespace reel::detail::formula

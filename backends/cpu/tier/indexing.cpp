@@ -9,6 +9,8 @@
 namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
+using formula::kHugeTerm;
+
 Status check_indices(const IndexCall& call) {
   const auto [outer, length, inner] = call.lines;
   const int64_t count = call.per_element ? outer * call.count * inner : call.count;
@@ -59,10 +61,6 @@ REEL_INLINE void visit_rows(T* table, T* picked, const T* later, int64_t count, 
     Vec<T>::load(table + i, lanes).store(picked + i, lanes);
   });
 }
-
-/// A smaller term is lost in the rounding of the largest float, so no sum of such terms overflows.
-template <class T>
-constexpr T kHugeTerm = sizeof(T) == 4 ? 0x1p103 : 0x1p970;
 
 /// The visitor of a scatter of floats. It leaves huge terms to `add_huge_terms`, and notes that it has met one.
 template <class T>

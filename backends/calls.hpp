@@ -136,6 +136,7 @@ struct MatmulCall {
   void* out;
   const void* bias = nullptr;  ///< One entry per column.
   bool accumulate = false;     ///< Never with a bias.
+  bool zero_absorbs = false;   ///< For gradients: a term with a factor of 0 is 0, even if the other is infinite or NaN.
   // Only on the CPU, for compiled functions.
   bool rectifies = false;      ///< Applies ReLU to the result.
   const void* gate = nullptr;  ///< Or ReLU's derivative: the result is kept where this, shaped like it, is positive.

@@ -18,7 +18,7 @@ struct List {
 
 using All = List<Copy, Add, Sub, Mul, Div, Neg, Abs, Square, Cube, Floor, Maximum, Minimum, Clamp, Where,  //
                  Scale, AbsorbingProduct, Quotient, EvenlySpaced, HalfDifference,                          //
-                 Ceil, Round, Sign, Remainder, Lerp, NanToNum, CrossTerm,                                  //
+                 Ceil, Round, Sign, Remainder, Lerp, NanToNum, CrossTerm, AbsorbingCrossTerm,              //
                  Equal, NotEqual, Less, LessEqual,                                                         //
                  Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Pow, Sin, Cos, Tanh, Erf, Erfc,                      //
                  Log2, Log10, LogAddExp, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Lgamma,                 //

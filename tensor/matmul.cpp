@@ -65,7 +65,8 @@ void matmul_into(const Array& out, const Array& a, const Array& b, const MatmulO
   const int64_t batches = a.rank() == 2 && b.rank() == 2 ? 1 : out.shape().product(0, out.rank() - 2);
   launch(out.backend(), &Backend::matmul,
          backend::MatmulCall{out.dtype(), batches, left.rows, right.columns, left.columns, left.matrix, right.matrix,
-                             out.address(), options.bias ? options.bias->address() : nullptr, options.accumulate});
+                             out.address(), options.bias ? options.bias->address() : nullptr, options.accumulate,
+                             options.zero_absorbs});
 }
 
 }  // namespace reel::detail::core

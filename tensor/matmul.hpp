@@ -11,6 +11,7 @@ struct MatmulOptions {
   bool transpose_b = false;
   const Array* bias = nullptr;  ///< Contiguous, one entry per column.
   bool accumulate = false;      ///< Adds to `out`.
+  bool zero_absorbs = false;    ///< For gradients: a factor of 0 beats an infinite or NaN one.
 };
 
 /// The batch axes of `a` and `b` broadcast to those of `out`, which is contiguous. When both are matrices, `out` may

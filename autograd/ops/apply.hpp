@@ -16,6 +16,9 @@ inline Tensor select(const Tensor& condition, TensorOrNumber a, TensorOrNumber b
 Tensor scaled(Tensor factor, Tensor value);
 Tensor divided(Tensor numerator, Tensor divisor);
 Tensor absorbing_product(Tensor a, Tensor b);
+/// `matmul` for a backward pass: each of its terms is an `absorbing_product`. Both operands have one float dtype, and
+/// at least two axes.
+Tensor absorbing_matmul(const Tensor& a, const Tensor& b);
 
 namespace detail::tape {
 

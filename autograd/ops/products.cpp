@@ -25,26 +25,30 @@ tape::Keep read_by_product(const Tensor& a, const Tensor& b) {
   return {.inputs = tape::input_bit(0, b.requires_grad()) | tape::input_bit(1, a.requires_grad())};
 }
 
-Tensor product(const Tensor& a, const Tensor& b, Transposed transposed);
+Tensor product(const Tensor& a, const Tensor& b, Transposed transposed, bool zero_absorbs);
 
 void matmul_backward(Backward& pass) {
   const auto [a, b] = pass.attributes<Transposed>();
   const Tensor& g = pass.grad();
-  if (pass.wants(0)) pass.give(0, a ? product(pass.input(1), g, {b, true}) : product(g, pass.input(1), {false, !b}));
-  if (pass.wants(1)) pass.give(1, b ? product(g, pass.input(0), {true, a}) : product(pass.input(0), g, {!a, false}));
+  const auto give = [&](int input, const Tensor& left, const Tensor& right, Transposed transposed) {
+    pass.give(input, product(left, right, transposed, /*zero_absorbs=*/true));
+  };
+  if (pass.wants(0)) a ? give(0, pass.input(1), g, {b, true}) : give(0, g, pass.input(1), {false, !b});
+  if (pass.wants(1)) b ? give(1, g, pass.input(0), {true, a}) : give(1, pass.input(0), g, {!a, false});
 }
 
 constexpr tape::Op kMatmul{"matmul", matmul_backward};
 
 Shape batch_axes(const Shape& shape) { return shape.without(shape.rank() - 1).without(shape.rank() - 2); }
 
-Tensor product(const Tensor& a, const Tensor& b, Transposed transposed) {
+Tensor product(const Tensor& a, const Tensor& b, Transposed transposed, bool zero_absorbs) {
   Shape shape;
   if (a.ndim() > 2 || b.ndim() > 2) shape = core::broadcast("matmul", batch_axes(a.shape()), batch_axes(b.shape()));
   shape.push_back(a.shape()[a.ndim() - (transposed.a ? 1 : 2)]);
   shape.push_back(b.shape()[b.ndim() - (transposed.b ? 2 : 1)]);
   Array result(shape, a.dtype(), a.array().backend());
-  core::matmul_into(result, a.array(), b.array(), {transposed.a, transposed.b});
+  core::matmul_into(result, a.array(), b.array(),
+                    {.transpose_a = transposed.a, .transpose_b = transposed.b, .zero_absorbs = zero_absorbs});
   return tape::record(kMatmul, std::move(result), {&a, &b}, read_by_product(a, b), transposed);
 }
 
@@ -59,9 +63,9 @@ Tensor integer_product(const Tensor& a, const Tensor& b) {
 /// For operands of one dtype, with at least two axes.
 Tensor matrix_product(const Tensor& a, const Tensor& b) {
   if (!is_float(a.dtype())) return integer_product(a, b);
-  if (a.ndim() == 2 || b.ndim() > 2) return product(a, b, {});
+  if (a.ndim() == 2 || b.ndim() > 2) return product(a, b, {}, /*zero_absorbs=*/false);
   // One tall product is faster than a batch, and its gradient for b needs no sum.
-  return reshape(product(flatten(a, 0, -2), b, {}), a.shape().with(a.ndim() - 1, b.shape()[1]));
+  return reshape(product(flatten(a, 0, -2), b, {}, /*zero_absorbs=*/false), a.shape().with(a.ndim() - 1, b.shape()[1]));
 }
 
 void dot_backward(Backward& pass) {
@@ -72,50 +76,62 @@ void dot_backward(Backward& pass) {
 
 constexpr tape::Op kDot{"dot", dot_backward};
 
-/// out = a[i] b[j] - a[j] b[i], where `pick(x, i)` gives x[i].
+/// out = a[i] b[j] - a[j] b[i], where `pick(x, i)` gives x[i]. `kernel` is that of CrossTerm or AbsorbingCrossTerm.
 template <class Pick>
-void cross_term_into(const Array& out, const Array& a, const Array& b, int i, int j, Pick pick) {
+void cross_term_into(int kernel, const Array& out, const Array& a, const Array& b, int i, int j, Pick pick) {
   const Array factors[] = {pick(a, i), pick(b, j), pick(a, j), pick(b, i)};
   const core::MapInput inputs[] = {factors[0], factors[1], factors[2], factors[3]};
-  core::map_into(out, formula::kernel_of<formula::CrossTerm>, out.dtype(), inputs);
+  core::map_into(out, kernel, out.dtype(), inputs);
 }
 
 /// For vectors that follow one another in flat arrays. On the CPU, reading every third number is slower than computing
 /// a term at each place, and keeping a third of them.
-void packed_cross_into(const Array& out, const Array& a, const Array& b) {
+void packed_cross_into(int kernel, const Array& out, const Array& a, const Array& b) {
   const auto shifted = [](int64_t count) { return [=](const Array& x, int i) { return x.sliced(0, i, count); }; };
   const auto all_but_one = shifted(out.count() - 1), all_but_two = shifted(out.count() - 2);
   const auto entry = [](const Array& x, int i) { return x.sliced(0, i, x.count() / 3, 3); };
   const Array neighbours = Array::like(out, out.dtype());
-  cross_term_into(all_but_two(out, 1), a, b, 2, 0, all_but_two);  // Right for the middle entry of each vector.
-  cross_term_into(all_but_one(neighbours, 0), a, b, 0, 1, all_but_one);
+  cross_term_into(kernel, all_but_two(out, 1), a, b, 2, 0, all_but_two);  // Right for the middle entry of each vector.
+  cross_term_into(kernel, all_but_one(neighbours, 0), a, b, 0, 1, all_but_one);
   core::copy_into(entry(out, 0), entry(neighbours, 1));
   core::copy_into(entry(out, 2), entry(neighbours, 0));
 }
 
-void cross_into(const Array& out, const Array& a, const Array& b, int axis_from_end) {
+void cross_into(int kernel, const Array& out, const Array& a, const Array& b, int axis_from_end) {
   const auto is_packed = [&](const Array& x) { return x.is_contiguous() && x.shape() == out.shape(); };
   if (axis_from_end != -1 || !is_packed(a) || !is_packed(b) || core::device_of(out.backend()).is_cuda()) {
     const auto entry = [&](const Array& x, int i) { return x.sliced(x.rank() + axis_from_end, i, 1); };
-    for (int i = 0; i < 3; ++i) cross_term_into(entry(out, i), a, b, (i + 1) % 3, (i + 2) % 3, entry);
+    for (int i = 0; i < 3; ++i) cross_term_into(kernel, entry(out, i), a, b, (i + 1) % 3, (i + 2) % 3, entry);
     return;
   }
   constexpr int64_t kPiece = 3 << 15;  // It stays in the cache from pass to pass.
   for (int64_t first = 0; first < out.count(); first += kPiece) {
     const auto piece = [&](const Array& x) { return x.view({std::min(kPiece, out.count() - first)}, {1}, first); };
-    packed_cross_into(piece(out), piece(a), piece(b));
+    packed_cross_into(kernel, piece(out), piece(a), piece(b));
   }
 }
 
+Tensor cross_product(int kernel, const Tensor& a, const Tensor& b, int axis_from_end);
+
 void cross_backward(Backward& pass) {
+  constexpr int kKernel = formula::kernel_of<formula::AbsorbingCrossTerm>;
   const int axis = pass.attributes<int>();
-  if (pass.wants(0)) pass.give(0, cross(pass.input(1), pass.grad(), axis));
-  if (pass.wants(1)) pass.give(1, cross(pass.grad(), pass.input(0), axis));
+  if (pass.wants(0)) pass.give(0, cross_product(kKernel, pass.input(1), pass.grad(), axis));
+  if (pass.wants(1)) pass.give(1, cross_product(kKernel, pass.grad(), pass.input(0), axis));
 }
 
 constexpr tape::Op kCross{"cross", cross_backward};
 
+Tensor cross_product(int kernel, const Tensor& a, const Tensor& b, int axis_from_end) {
+  Array result(core::broadcast("cross", a.shape(), b.shape()), core::promote(a.dtype(), b.dtype()),
+               a.array().backend());
+  cross_into(kernel, result, a.array(), b.array(), axis_from_end);
+  return tape::record(kCross, std::move(result), {&a, &b}, read_by_product(a, b), axis_from_end);
+}
+
 }  // namespace
+
+Tensor absorbing_matmul(const Tensor& a, const Tensor& b) { return product(a, b, {}, /*zero_absorbs=*/true); }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   tape::require_one_device("matmul", {&a, &b});
@@ -161,11 +177,9 @@ Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
     core::fail("cross: axis {} must have size 3, got shapes {} and {}", axis.value, a.shape(), b.shape());
   }
   tape::require_one_device("cross", {&a, &b});
-  Array result(shape, core::promote(a.dtype(), b.dtype()), a.array().backend());
-  if (result.dtype() == DType::boolean)
+  if (core::promote(a.dtype(), b.dtype()) == DType::boolean)
     core::fail("cross: booleans cannot be negative. Convert them with to(DType::f32).");
-  cross_into(result, a.array(), b.array(), from_end);
-  return tape::record(kCross, std::move(result), {&a, &b}, read_by_product(a, b), from_end);
+  return cross_product(formula::kernel_of<formula::CrossTerm>, a, b, from_end);
 }
 
 }  // namespace reel

@@ -13,10 +13,10 @@ const core::Array* accumulator(Backward& pass, int input) {
 
 void give_product(Backward& pass, int input, const core::Array& a, const core::Array& b, bool transpose_a) {
   if (const core::Array* total = accumulator(pass, input)) {
-    return core::matmul_into(*total, a, b, {.transpose_a = transpose_a, .accumulate = true});
+    return core::matmul_into(*total, a, b, {.transpose_a = transpose_a, .accumulate = true, .zero_absorbs = true});
   }
   core::Array result(pass.input_shape(input), a.dtype(), a.backend());
-  core::matmul_into(result, a, b, {.transpose_a = transpose_a});
+  core::matmul_into(result, a, b, {.transpose_a = transpose_a, .zero_absorbs = true});
   pass.give(input, std::move(result));
 }
 

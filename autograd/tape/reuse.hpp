@@ -19,7 +19,8 @@ inline bool owns_grad(const Backward& pass) { return !pass.builds_graph() && is_
 
 /// The gradient that a wanted input has so far, if a kernel may add to it directly: contiguous, in the result's dtype.
 const core::Array* accumulator(Backward& pass, int input);
-/// Gives an input the product of two matrices, which is added to its gradient in place if it can be.
+/// Gives an input the product of two matrices, which is added to its gradient in place if it can be. A factor
+/// of 0 beats an infinite or NaN one.
 void give_product(Backward& pass, int input, const core::Array& a, const core::Array& b, bool transpose_a);
 
 }  // namespace reel::detail::tape

@@ -36,6 +36,7 @@ struct ConvolutionCall {
   void* weight;  ///< (groups, y_channels, x_channels, rows.size, columns.size).
   void* y;
   void* bias;  ///< May be null. It is added to an x or y that is written; with the weight, it gets y's channel sums.
+  bool zero_absorbs = false;  ///< As in MatmulCall.
 };
 
 enum class Pooling : uint8_t {

@@ -87,50 +87,48 @@ struct Patch {
     return patch;
   }
 
-  /// a b^T.
+  /// a b^T. With kZeroAbsorbs, a factor of 0 beats an infinite or NaN one.
+  template <bool kZeroAbsorbs = false>
   static REEL_DEVICE Patch of_dots(const Rows<T>& a, const Rows<T>& b) {
     Patch dots = zeros();
-    const Tile<T> a_tile(0), b_tile(1);
     for (int64_t front = 0; front < a.length; front += kSide) {
       __syncthreads();
-      a_tile.fill(a, front);
-      b_tile.fill(b, front);
-      __syncthreads();
+      const bool in_a = Tile<T>(0).fill(a, front), in_b = Tile<T>(1).fill(b, front);
+      const bool finite = __syncthreads_or(kZeroAbsorbs && (in_a || in_b) ? 1 : 0) == 0;
       const auto packs = static_cast<int>(ceil_div(smaller(kSide, a.length - front), kSize));
+      if (!kZeroAbsorbs || finite) {
 #pragma unroll 2
-      for (int pack = 0; pack < packs; ++pack) {
-        Pack<T> rows[kPatch], columns[kPatch];
-        REEL_EACH (i) rows[i] = a_tile.at(top() + i, pack), columns[i] = b_tile.at(left() + i, pack);
-        REEL_EACH_OF (k, kSize)
-          REEL_EACH (i)
-            REEL_EACH (j) {
-              dots.at[i][j] = fma(V(rows[i].at[k]), V(columns[j].at[k]), dots.at[i][j]);
-            }
+        for (int pack = 0; pack < packs; ++pack) dots.template add_dots<false>(pack);
+      } else {
+#pragma unroll 1
+        for (int pack = 0; pack < packs; ++pack) dots.template add_dots<true>(pack);
       }
     }
     return dots;
   }
 
-  /// Adds the product of a tile with this layer's columns of b.
+  /// Adds the product of a tile with this layer's columns of b. A factor of 0 beats an infinite or NaN one: a hidden
+  /// key has the weight 0, and a query that the loss ignores has the gradient 0.
   REEL_DEVICE void add_product(const Patch& a, const Rows<T>& b) {
     const Tile<T> a_tile(0), b_tile(1);
     __syncthreads();
+    V zero = 0;  // Or NaN.
+    REEL_EACH (i)
+      REEL_EACH (j) zero = fma(a.at[i][j], V(0), zero);
     REEL_EACH (i)
       REEL_EACH_OF (p, kPatch / kSize) {
         Pack<T> pack;
         REEL_EACH_OF (j, kSize) pack.at[j] = a.at[i][p * kSize + j].value;
         a_tile.at(top() + i, left() / kSize + p) = pack;
       }
-    const bool finite = __syncthreads_or(b_tile.fill(b, int64_t{blockIdx.y} * kSide) ? 1 : 0) == 0;
+    const bool finite = __syncthreads_or(b_tile.fill(b, int64_t{blockIdx.y} * kSide) || isnan(zero) ? 1 : 0) == 0;
     const auto packs = static_cast<int>(ceil_div(smaller(kSide, b.count), kSize));
     if (finite) {
 #pragma unroll 2
-      for (int pack = 0; pack < packs; ++pack) add_pack(pack, [](V x, V y, V sum) { return fma(x, y, sum); });
+      for (int pack = 0; pack < packs; ++pack) add_pack<false>(pack);
     } else {
-      // A hidden key has the factor 0, and must not count even if it holds NaN.
 #pragma unroll 1
-      for (int pack = 0; pack < packs; ++pack)
-        add_pack(pack, [](V x, V y, V sum) { return sum + formula::scaled(x, y); });
+      for (int pack = 0; pack < packs; ++pack) add_pack<true>(pack);
     }
   }
 
@@ -146,9 +144,21 @@ struct Patch {
  private:
   static constexpr int kSize = kPackSize<T>;
 
+  /// Adds the terms of one pack of both tiles' columns.
+  template <bool kZeroAbsorbs>
+  REEL_DEVICE void add_dots(int pack) {
+    Pack<T> rows[kPatch], columns[kPatch];
+    REEL_EACH (i) rows[i] = Tile<T>(0).at(top() + i, pack), columns[i] = Tile<T>(1).at(left() + i, pack);
+    REEL_EACH_OF (k, kSize)
+      REEL_EACH (i)
+        REEL_EACH (j) {
+          at[i][j] = formula::multiply_add<kZeroAbsorbs, V>(rows[i].at[k], columns[j].at[k], at[i][j]);
+        }
+  }
+
   /// Adds the terms of one pack of the first tile's columns, and as many of the second tile's rows.
-  template <class MultiplyAdd>
-  REEL_DEVICE void add_pack(int pack, MultiplyAdd multiply_add) {
+  template <bool kZeroAbsorbs>
+  REEL_DEVICE void add_pack(int pack) {
     Pack<T> rows[kPatch];
     REEL_EACH (i) rows[i] = Tile<T>(0).at(top() + i, pack);
     REEL_EACH_OF (k, kSize)
@@ -156,7 +166,8 @@ struct Patch {
         const Pack<T> columns = Tile<T>(1).at(pack * kSize + k, left() / kSize + p);
         REEL_EACH (i)
           REEL_EACH_OF (j, kSize) {
-            at[i][p * kSize + j] = multiply_add(rows[i].at[k], columns.at[j], at[i][p * kSize + j]);
+            at[i][p * kSize + j] =
+                formula::multiply_add<kZeroAbsorbs, V>(rows[i].at[k], columns.at[j], at[i][p * kSize + j]);
           }
       }
   }
@@ -255,7 +266,9 @@ REEL_KERNEL void dot_results(const AttentionCall call, T* dots) {
   if (exists) {
     const T* out = head_row<T>(call, call.out, index / call.queries, index % call.queries);
     const T* grad = head_row<T>(call, call.grad, index / call.queries, index % call.queries);
-    for (int64_t j = threadIdx.x % kAcross; j < call.value_depth; j += kAcross) dot = fma(V(out[j]), V(grad[j]), dot);
+    for (int64_t j = threadIdx.x % kAcross; j < call.value_depth; j += kAcross) {
+      dot = formula::scaled_fma<V>(grad[j], out[j], dot);
+    }
   }
   dot = along_row(dot, Plus{});
   if (exists && threadIdx.x % kAcross == 0) dots[index] = dot.value;
@@ -268,14 +281,17 @@ struct Differentiated {
   using P = Patch<T>;
   P weights, grads;
 
+  template <bool kZeroAbsorbs>
+  static REEL_DEVICE P product(const Rows<T>& of_queries, const Rows<T>& of_keys) {
+    return P::template of_dots<kZeroAbsorbs>(kByKey ? of_keys : of_queries, kByKey ? of_queries : of_keys);
+  }
+
   REEL_DEVICE Differentiated(const Head<T>& head, const T* dots, int64_t first_query, int64_t first_key) {
     const AttentionCall& call = head.call;
-    const auto product = [&](const HeadMatrices& of_queries, const HeadMatrices& of_keys, int64_t depth) {
-      const Rows<T> a = head.by_query(of_queries, first_query, depth), b = head.by_key(of_keys, first_key, depth);
-      return kByKey ? P::of_dots(b, a) : P::of_dots(a, b);
-    };
-    weights = product(call.q, call.k, call.depth);
-    grads = product(call.grad, call.v, call.value_depth);
+    weights =
+        product<false>(head.by_query(call.q, first_query, call.depth), head.by_key(call.k, first_key, call.depth));
+    grads = product<true>(head.by_query(call.grad, first_query, call.value_depth),
+                          head.by_key(call.v, first_key, call.value_depth));
     REEL_EACH (i) {
       const int64_t number = first_query + (kByKey ? P::left() : P::top()) + i;
       const Query<T> query(head, number, first_key + (kByKey ? P::top() : P::left()));

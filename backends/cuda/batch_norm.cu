@@ -149,9 +149,13 @@ REEL_KERNEL void map_channels(const BatchNormCall __grid_constant__ call, const 
       call, mine.group, mine.slot, INT64_MAX, [&](int64_t offset, const auto& x, const auto& grad) {
         Pack<T, kSize> results;
         REEL_EACH_OF (c, kSize) {
-          const V value =
-              !kBackward || call.training ? fma(standardize[c](x.at[c]), V(maps[c].gain), V(maps[c].offset)) : 0;
-          results.at[c] = (kBackward ? fma(V(grad.at[c]), V(maps[c].grad_gain), value) : value).value;
+          const V normal = standardize[c](x.at[c]), gain = maps[c].gain, shift = maps[c].offset;
+          if constexpr (kBackward) {
+            const V through_moments = call.training ? formula::scaled_fma(gain, normal, shift) : 0;
+            results.at[c] = formula::scaled_fma<V>(grad.at[c], maps[c].grad_gain, through_moments).value;
+          } else {
+            results.at[c] = fma(normal, gain, shift).value;
+          }
         }
         results.store(static_cast<T*>(call.out) + offset);
       });

@@ -2,6 +2,7 @@
 // Groups too narrow for that, as in a depthwise convolution, are summed directly. No kernel scatters, so results
 // repeat.
 
+#include "../formulas/formula.hpp"
 #include "kernels.hpp"
 #include "places.hpp"
 
@@ -36,7 +37,8 @@ struct Convolution {
         x(static_cast<T*>(call.x)),
         weight(static_cast<T*>(call.weight)),
         y(static_cast<T*>(call.y)),
-        bias(static_cast<T*>(call.bias)) {}
+        bias(static_cast<T*>(call.bias)),
+        zero_absorbs(call.zero_absorbs) {}
 
   /// Whether x is its own matrix of patches.
   bool is_pointwise() const {
@@ -63,6 +65,13 @@ struct Convolution {
     return Channels::load(weight + (K::kSize > 1 ? entry * lanes() + lane : lane * depth() + entry));
   }
 
+  REEL_DEVICE void add_product(Channels& totals, const Channels a, const Channels b) const {
+    REEL_EACH_OF (i, K::kSize) {
+      totals.at[i] = zero_absorbs ? formula::absorbing_fma<Scalar<T>>(a.at[i], b.at[i], totals.at[i]).value
+                                  : std::fma(a.at[i], b.at[i], totals.at[i]);
+    }
+  }
+
   REEL_DEVICE void store_with_bias(Channels totals, Index channel, T* to) const {
     if (bias)
       REEL_EACH_OF (i, K::kSize) totals.at[i] += bias[channel + i];
@@ -73,12 +82,8 @@ struct Convolution {
   Index groups, in, out, taps;
   Divisor by_in, by_out, by_taps, by_width;
   T *x, *weight, *y, *bias;
+  bool zero_absorbs;
 };
-
-template <class T, int kSize>
-REEL_DEVICE void add_product(Pack<T, kSize>& totals, const Pack<T, kSize> a, const Pack<T, kSize> b) {
-  REEL_EACH_OF (i, kSize) totals.at[i] = std::fma(a.at[i], b.at[i], totals.at[i]);
-}
 
 /// im2col.
 template <class K>
@@ -115,8 +120,8 @@ REEL_KERNEL void fold(const Convolution<K> c, const Places<K> places, const type
       return;
     }
     for (Index o = 0; o < (K::kSize > 1 ? 1 : c.out); ++o) {
-      add_product(totals, K::Channels::load(c.y + window * c.out + o),
-                  c.weights_at(group * c.out + o, channel * c.taps + tap));
+      c.add_product(totals, K::Channels::load(c.y + window * c.out + o),
+                    c.weights_at(group * c.out + o, channel * c.taps + tap));
     }
   });
   c.store_with_bias(totals, at.channel, c.x + index * K::kSize);
@@ -134,7 +139,7 @@ REEL_KERNEL void convolve_directly(const Convolution<K> c, const Places<K> place
     for (Index down = 0; down < c.w.rows.size; ++down) {
 #pragma unroll 3
       for (Index across = 0; across < c.w.columns.size; ++across, ++entry) {
-        add_product(totals, c.seen(at, down, across, channel), c.weights_at(at.channel, entry));
+        c.add_product(totals, c.seen(at, down, across, channel), c.weights_at(at.channel, entry));
       }
     }
   }
@@ -157,8 +162,8 @@ REEL_KERNEL void sum_weights_directly(const Convolution<K> c, const Places<K> pi
   typename K::Channels totals{};
 #pragma unroll 4
   for (auto pixel = static_cast<Index>(piece * pixels.count / pieces); pixel < end; ++pixel) {
-    add_product(totals, c.seen(pixels[pixel], in_kernel.quotient, in_kernel.remainder, channel),
-                K::Channels::load(c.y + pixel * c.lanes() + lane));
+    c.add_product(totals, c.seen(pixels[pixel], in_kernel.quotient, in_kernel.remainder, channel),
+                  K::Channels::load(c.y + pixel * c.lanes() + lane));
   }
   REEL_EACH_OF (i, K::kSize) partial[(piece * c.lanes() + lane + i) * c.depth() + entry] = totals.at[i];
 }
@@ -229,7 +234,7 @@ void write_y(const Convolution<K>& c, bool narrow) {
   in_pieces(c, true, [&](const Convolution<K>& part, T* patches) {
     const Matrix windows{patches, depth, c.groups * depth, 1}, filters{weight.data(), c.out * depth, 1, depth};
     gemm({dtype_of<T>, c.groups, part.pixels(), c.out, depth, windows, filters, part.y, c.out, c.lanes(), 1,
-          c.bias ? 1.0 : 0.0});
+          c.bias ? 1.0 : 0.0, c.zero_absorbs});
   });
 }
 
@@ -246,7 +251,8 @@ void write_x(const Convolution<K>& c, bool narrow) {
   weight.read();
   const auto multiply = [&](const Convolution<K>& part, T* patches) {
     const Matrix y{part.y, c.out, c.lanes(), 1}, filters{weight.data(), c.out * depth, depth, 1};
-    gemm({dtype_of<T>, c.groups, part.pixels(), depth, c.out, y, filters, patches, depth, c.groups * depth});
+    gemm({dtype_of<T>, c.groups, part.pixels(), depth, c.out, y, filters, patches, depth, c.groups * depth, 1, 0,
+          c.zero_absorbs});
   };
   if (c.is_pointwise() && !c.bias) return multiply(c, c.x);
   in_pieces(c, false, [&](const Convolution<K>& part, T* patches) {
@@ -272,7 +278,7 @@ void write_weight(const Convolution<K>& c, bool narrow) {
   in_pieces(c, true, [&](const Convolution<K>& part, T* patches) {
     const Matrix y{part.y, c.out, 1, c.lanes()}, windows{patches, depth, c.groups * depth, 1};
     gemm({dtype_of<T>, c.groups, c.out, depth, part.pixels(), y, windows, weight.data(), c.out * depth, depth, 1,
-          part.y == c.y ? 0.0 : 1.0});
+          part.y == c.y ? 0.0 : 1.0, c.zero_absorbs});
   });
   weight.write();
 }

@@ -50,6 +50,7 @@ struct Gemm {
   void* out;
   int64_t out_batch_stride, out_row_stride;
   double alpha = 1, beta = 0;
+  bool zero_absorbs = false;  ///< As in MatmulCall. It takes one more launch, and an alpha of 1.
 };
 
 void gemm(const Gemm& call);

@@ -6,8 +6,10 @@
 #include <exception>
 #include <optional>
 
+#include "../formulas/formula.hpp"
 #include "graph.hpp"
 #include "kernels.hpp"
+#include "thread.hpp"
 
 namespace reel::detail::gpu {
 namespace {
@@ -125,10 +127,8 @@ void run_job() {
   }
 }
 
-}  // namespace
-
 // cuBLAS puts 66 KB on the stack, which is more than a caller on a fiber has. So it runs on one of its own.
-void gemm(const Gemm& call) {
+void multiply_on_own_stack(const Gemm& call) {
   constexpr std::size_t kStackBytes = 1 << 20;
   Blas& blas = context().blas;
   const std::lock_guard lock(blas.mutex);
@@ -145,10 +145,75 @@ void gemm(const Gemm& call) {
   if (own.failure) std::rethrow_exception(own.failure);
 }
 
+/// An element of a b, in which a factor of 0 beats an infinite or NaN one.
+template <class T>
+REEL_DEVICE T absorbing_dot(const Gemm& call, int64_t batch, int64_t row, int64_t column) {
+  using Wide = Scalar<double>;  // One thread adds up the whole depth, which in f32 would lose digits.
+  const T* a = static_cast<const T*>(call.a.data) + batch * call.a.batch_stride + row * call.a.row_stride;
+  const T* b = static_cast<const T*>(call.b.data) + batch * call.b.batch_stride + column * call.b.column_stride;
+  Wide sum = 0;
+  for (int64_t k = 0; k < call.k && !isnan(sum); ++k) {
+    sum = formula::absorbing_fma<Wide>(a[k * call.a.column_stride], b[k * call.b.row_stride], sum);
+  }
+  return static_cast<T>(sum.value);
+}
+
+/// The side of the square of a result that one block mends.
+constexpr int kMendedSide = 32;
+
+/// Computes again the elements of a product that came out as NaN. cuBLAS has left the product in `call.out` or, if it
+/// is to be added to that, in the dense array `apart`.
+template <class T>
+REEL_KERNEL void mend_product(const Gemm __grid_constant__ call, const T* apart) {
+  const int64_t across = ceil_div(call.n, kMendedSide), down = ceil_div(call.m, kMendedSide), block = blockIdx.x;
+  const int64_t batch = block / across / down, top = block / across % down * kMendedSide,
+                left = block % across * kMendedSide;
+  const int thread = static_cast<int>(threadIdx.x);
+  const auto place = [&](int64_t row, int64_t column) {
+    return row < call.m && column < call.n
+               ? static_cast<T*>(call.out) + batch * call.out_batch_stride + row * call.out_row_stride + column
+               : nullptr;
+  };
+  if (!apart) {
+    // An infinite or NaN factor spoils a whole row or column, so it shows in the square's first column or row.
+    const T* edge = nullptr;
+    if (thread < 2 * kMendedSide)
+      edge = thread < kMendedSide ? place(top, left + thread) : place(top + thread - kMendedSide, left);
+    if (__syncthreads_or(edge && *edge - *edge != 0 ? 1 : 0) == 0) return;
+  }
+  for (int i = thread; i < kMendedSide * kMendedSide; i += kBlock) {
+    const int64_t row = top + i / kMendedSide, column = left + i % kMendedSide;
+    T* out = place(row, column);
+    if (!out) continue;
+    T product = apart ? apart[(batch * call.m + row) * call.n + column] : *out;
+    if (product != product) product = absorbing_dot<T>(call, batch, row, column);
+    *out = apart ? static_cast<T>(call.beta) * *out + product : product;
+  }
+}
+
+/// cuBLAS spreads a NaN whatever the other factor is, so its result is mended afterwards.
+template <class T>
+void multiply_absorbing(const Gemm& call) {
+  // A NaN that is added to `out` would destroy its old value.
+  const Scratch<T> apart(call.beta != 0 ? call.batches * call.m * call.n : 0);
+  multiply_on_own_stack(apart.data() ? Gemm{call.dtype, call.batches, call.m, call.n, call.k, call.a, call.b,
+                                            apart.data(), call.m * call.n, call.n}
+                                     : call);
+  launch(mend_product<T>, {call.batches * ceil_div(call.m, kMendedSide) * ceil_div(call.n, kMendedSide)}, call,
+         apart.data());
+}
+
+}  // namespace
+
+void gemm(const Gemm& call) {
+  if (!call.zero_absorbs) return multiply_on_own_stack(call);
+  on_float(call.dtype, [&]<class T>(T) { multiply_absorbing<T>(call); });
+}
+
 void matmul(const MatmulCall& call) {
   if (call.bias) repeat_row(call.dtype, call.bias, call.out, call.batches * call.m, call.n);
   gemm({call.dtype, call.batches, call.m, call.n, call.k, call.a, call.b, call.out, call.m * call.n, call.n, 1,
-        call.bias || call.accumulate ? 1.0 : 0.0});
+        call.bias || call.accumulate ? 1.0 : 0.0, call.zero_absorbs});
 }
 
 }  // namespace reel::detail::gpu

@@ -100,6 +100,11 @@ void launch_gates(const RecurrenceCall& call, TimeStep step) {
   launch(apply_gates<T, kBackward>, threads_for(step.count * call.width), call, step, Divisor(call.width));
 }
 
+template <class T>
+REEL_KERNEL void keep_finite(const T* from, T* to, int64_t count) {
+  if (const int64_t i = thread_index(); i < count) to[i] = from[i] - from[i] == 0 ? from[i] : 0;
+}
+
 }  // namespace
 
 void recurrence(const RecurrenceCall& call) {
@@ -123,9 +128,17 @@ void recurrence(const RecurrenceCall& call) {
   });
 }
 
-void recurrence_backward(const RecurrenceCall& call) {
-  const int64_t width = call.width, gates = gate_count(call.cell) * width;
-  on_float(call.dtype, [&]<class T>(T) {
+void recurrence_backward(const RecurrenceCall& given) {
+  const int64_t width = given.width, gates = gate_count(given.cell) * width;
+  on_float(given.dtype, [&]<class T>(T) {
+    // A gradient of 0 must beat an infinite or NaN weight. Such a weight saturates its gate or makes it NaN, so the
+    // gate's gradient is 0 or NaN, and a weight of 0 gives the right product in both cases. That takes one launch in
+    // all, where Gemm::zero_absorbs would take one per step.
+    const Scratch<T> weight(gates * width);
+    launch(keep_finite<T>, threads_for(gates * width), static_cast<const T*>(given.weight), weight.data(),
+           gates * width);
+    RecurrenceCall call = given;
+    call.weight = weight.data();
     if (runs_in_blocks(call)) return launch_sequences<T, true>(call);
     for (int64_t turn = call.steps - 1; turn >= 0; --turn) {
       const TimeStep step = TimeStep::at(call, turn);

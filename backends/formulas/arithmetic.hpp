@@ -105,16 +105,23 @@ struct Remainder {
   REEL_FORMULA grad_b(V g, V a, V b, V r) { return scaled(g, round((r - a) / b)); }
 };
 
-/// From the nearer end, so that both ends are hit.
 /// One entry of a cross product.
 struct CrossTerm {
   static constexpr Traits traits{"cross", 4, {}, Domain::numbers, 2};
+  REEL_FORMULA value(V a, V b, V c, V d) { return difference(a * b, c * d); }
+  /// The products are compared, since a fused difference of the two would not cancel exactly.
+  REEL_FORMULA difference(V first, V second) { return select(first == second, abs(0 * first), first - second); }
+};
+
+/// The same for a backward pass, where a factor of 0 beats an infinite or NaN one.
+struct AbsorbingCrossTerm {
+  static constexpr Traits traits{"cross", 4, {}, Domain::floats, 2};
   REEL_FORMULA value(V a, V b, V c, V d) {
-    const V first = a * b, second = c * d;  // Compared, since a fused difference of the two would not cancel exactly.
-    return select(first == second, abs(0 * first), first - second);
+    return CrossTerm::difference(absorbing_product(a, b), absorbing_product(c, d));
   }
 };
 
+/// From the nearer end, so that both ends are hit.
 struct Lerp {
   static constexpr Traits traits{"lerp", 3, {kC, kC, kA | kB}};
   REEL_FORMULA value(V a, V b, V w) { return select(w < 0.5, a + scaled(w, b - a), b - scaled(1 - w, b - a)); }
@@ -173,7 +180,7 @@ struct Scale {
 struct AbsorbingProduct {
   static constexpr Traits traits{"absorbing_product", 2, {kB, kA}};
   REEL_FORMULA value(V a, V b) { return absorbing_product(a, b); }
-  REEL_FORMULA grad_a(V g, V b) { return scaled(g, b); }
+  REEL_FORMULA grad_a(V g, V b) { return absorbing_product(g, b); }
   REEL_FORMULA grad_b(V g, V a) { return absorbing_product(g, a); }
 };
 

@@ -103,21 +103,22 @@ struct CellUnits {
       const Reader saved = read(call.gates, row, 4);
       const LstmGates<V> gates{saved(0), saved(1), saved(2), saved(3)};
       const V squashed = tanh(gates.cell(extra));
-      const V cell = read(call.state, call.batch + sequence)(0) + Tanh::grad_a(g * gates.output, squashed);
-      write(call.projected, row, Sigmoid::grad_a(cell * gates.candidate, gates.input),
-            Sigmoid::grad_a(cell * extra, gates.forget), Tanh::grad_a(cell * gates.input, gates.candidate),
-            Sigmoid::grad_a(g * squashed, gates.output));
-      write(call.state, call.batch + sequence, cell * gates.forget);
+      const V cell = read(call.state, call.batch + sequence)(0) + Tanh::grad_a(scaled(g, gates.output), squashed);
+      write(call.projected, row, Sigmoid::grad_a(scaled(cell, gates.candidate), gates.input),
+            Sigmoid::grad_a(scaled(cell, extra), gates.forget),
+            Tanh::grad_a(scaled(cell, gates.input), gates.candidate),
+            Sigmoid::grad_a(scaled(g, squashed), gates.output));
+      write(call.state, call.batch + sequence, scaled(cell, gates.forget));
       write(call.state, sequence, V(0));
     } else {
       const Reader saved = read(call.gates, row, 3);
       const GruGates<V> gates{saved(0), saved(1), saved(2)};
-      const V candidate = Tanh::grad_a(g * (1 - gates.update), gates.candidate);
-      const V reset = Sigmoid::grad_a(candidate * extra, gates.reset);
-      const V update = Sigmoid::grad_a(g * (read(call.before, row)(0) - gates.candidate), gates.update);
+      const V candidate = Tanh::grad_a(scaled(g, 1 - gates.update), gates.candidate);
+      const V reset = Sigmoid::grad_a(scaled(candidate, extra), gates.reset);
+      const V update = Sigmoid::grad_a(scaled(g, read(call.before, row)(0) - gates.candidate), gates.update);
       write(call.projected, row, reset, update, candidate);
-      write(call.recurrent, row, reset, update, candidate * gates.reset);
-      write(call.state, sequence, g * gates.update);
+      write(call.recurrent, row, reset, update, scaled(candidate, gates.reset));
+      write(call.state, sequence, scaled(g, gates.update));
     }
   }
 };

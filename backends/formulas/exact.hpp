@@ -32,9 +32,9 @@ constexpr int canonical_kernel(int kernel) {
     case kernel_of<Mul> + 1:
     case kernel_of<Mul> + 2:
     case kernel_of<Exp> + 1:
-    case kernel_of<Scale> + 1:
-    case kernel_of<AbsorbingProduct> + 1: return kernel_of<Scale>;
+    case kernel_of<Scale> + 1: return kernel_of<Scale>;
     case kernel_of<Scale> + 2:
+    case kernel_of<AbsorbingProduct> + 1:
     case kernel_of<AbsorbingProduct> + 2: return kernel_of<AbsorbingProduct>;
     case kernel_of<Div> + 1:
     case kernel_of<Quotient> + 1: return kernel_of<Quotient>;

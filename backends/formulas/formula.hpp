@@ -69,4 +69,23 @@ REEL_INLINE V absorbing_product(V a, V b) {
   return select((a == 0) | (b == 0), 0, a * b);
 }
 
+/// scaled(factor, value) + sum, rounded as by fma.
+template <class V>
+REEL_INLINE V scaled_fma(V factor, V value, V sum) {
+  return select(factor == 0, sum, fma(factor, value, sum));
+}
+
+/// absorbing_product(a, b) + sum. Wherever fma gives a number, this gives the same bits, down to the sign of a zero. So
+/// a kernel may redo any part of its work with it, and the result does not depend on how the work was cut up.
+template <class V>
+REEL_INLINE V absorbing_fma(V a, V b, V sum) {
+  return select(isnan(a * b) & ((a == 0) | (b == 0)), sum, fma(a, b, sum));
+}
+
+/// One step of a sum of products, for a kernel that is compiled in both forms.
+template <bool kZeroAbsorbs, class V>
+REEL_INLINE V multiply_add(V a, V b, V sum) {
+  return kZeroAbsorbs ? absorbing_fma(a, b, sum) : fma(a, b, sum);
+}
+
 }  // namespace reel::detail::formula

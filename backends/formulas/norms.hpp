@@ -175,8 +175,9 @@ class Channel {
     entry(call_.weight_grad) = static_cast<T>(sums.product);
     entry(call_.bias_grad) = static_cast<T>(sums.plain);
     const double slope = double{weight()} * field(2) * field(0);
-    return {static_cast<T>(-slope * (sums.product / count_)), static_cast<T>(-slope * (sums.plain / count_)),
-            static_cast<T>(slope)};
+    const auto through_mean = [&](double sum)
+                                  REEL_LAMBDA { return static_cast<T>(scaled<Wide>(sum / count_, -slope).value); };
+    return {through_mean(sums.product), through_mean(sums.plain), static_cast<T>(slope)};
   }
 
  private:

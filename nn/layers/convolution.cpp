@@ -21,6 +21,7 @@ using tape::Backward;
 struct Geometry {
   backend::Windows windows;
   int64_t groups, x_channels, y_channels;  ///< Channels per group.
+  bool zero_absorbs = false;  ///< Set in a backward pass, where a factor of 0 beats an infinite or NaN one.
 };
 
 /// The inputs of all three ops. Each op lacks the one that it computes.
@@ -51,7 +52,7 @@ Array run_convolution(Role wanted, const Geometry& g, const Tensor* factors, con
       one.backend(),
       wanted == kY ? kernels.convolve : (wanted == kX ? kernels.convolve_transposed : kernels.convolve_to_weight),
       backend::ConvolutionCall{one.dtype(), g.windows, g.groups, g.x_channels, g.y_channels, data(kX), data(kWeight),
-                               data(kY), bias ? bias->address() : nullptr});
+                               data(kY), bias ? bias->address() : nullptr, g.zero_absorbs});
   return result;
 }
 
@@ -67,7 +68,8 @@ Tensor record_convolution(Role wanted, const Geometry& g, const Tensor* factors,
 }
 
 void convolution_backward(Backward& pass) {
-  const auto& g = pass.attributes<Geometry>();
+  Geometry g = pass.attributes<Geometry>();
+  g.zero_absorbs = true;
   const auto computed = static_cast<Role>(&pass.op() - kConvolutions);
   Tensor factors[] = {pass.input(kX), pass.input(kWeight), pass.input(kY)};
   factors[computed] = computed == kWeight ? pass.grad().contiguous() : channels_last(pass.grad());

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "../../autograd/ops/apply.hpp"
 #include "../../autograd/ops/elementwise.hpp"
 #include "../../autograd/ops/op.hpp"
-#include "../../autograd/ops/products.hpp"
 #include "../../tensor/matmul.hpp"
 #include "../../tensor/reduce.hpp"
 
@@ -28,9 +28,10 @@ const Array& matrix_of(const Array& x, std::optional<Array>& holder) {
 
 void linear_backward(Backward& pass) {
   if (pass.builds_graph()) {
-    const auto rows = [](const Tensor& x) { return x.reshape(as_rows(x.shape())); };
-    if (pass.wants(0)) pass.give(0, matmul(pass.grad(), pass.input(1)));
-    if (pass.wants(1)) pass.give(1, matmul(rows(pass.grad()).transpose(0, 1), rows(pass.input(0))));
+    const auto rows = [](const Tensor& x) { return x.ndim() == 2 ? x : x.reshape(as_rows(x.shape())); };
+    const Tensor grad = rows(pass.grad());
+    if (pass.wants(0)) pass.give(0, absorbing_matmul(grad, pass.input(1)).reshape(pass.input_shape(0)));
+    if (pass.wants(1)) pass.give(1, absorbing_matmul(grad.transpose(0, 1), rows(pass.input(0))));
     if (pass.wants(2)) pass.give(2, pass.grad());
     return;
   }

@@ -77,7 +77,7 @@ bool widen(const Batch& batch, ConvolutionCall& call) {
 }
 
 bool widen(const Batch& batch, MatmulCall& call) {
-  auto& [dtype, batches, m, n, k, a, b, out, bias, accumulate, rectifies, gate] = call;
+  auto& [dtype, batches, m, n, k, a, b, out, bias, accumulate, zero_absorbs, rectifies, gate] = call;
   const int64_t a_stride = batch.stride(a.data, dtype), b_stride = batch.stride(b.data, dtype);
   if (batch.stride(bias, dtype) != 0 || !batch.are_adjacent(out, dtype, batches * m * n)) return false;
   if (batches > 1) {

@@ -109,8 +109,8 @@ void describe(Fields& f, DropoutCall& call) {
 }
 
 void describe(Fields& f, MatmulCall& call) {
-  auto& [dtype, batches, m, n, k, a, b, out, bias, accumulate, rectifies, gate] = call;
-  f.values(dtype, batches, m, n, k, a, b, accumulate, rectifies), f.read(a.data, b.data, bias, gate),
+  auto& [dtype, batches, m, n, k, a, b, out, bias, accumulate, zero_absorbs, rectifies, gate] = call;
+  f.values(dtype, batches, m, n, k, a, b, accumulate, zero_absorbs, rectifies), f.read(a.data, b.data, bias, gate),
       f.access(accumulate, true, out);
 }
 
@@ -140,9 +140,9 @@ void describe(Fields& f, ConfusionCall& call) {
 }
 
 void describe(Fields& f, ConvolutionCall& call) {
-  auto& [dtype, windows, groups, x_channels, y_channels, x, weight, y, bias] = call;
+  auto& [dtype, windows, groups, x_channels, y_channels, x, weight, y, bias, zero_absorbs] = call;
   const Backend& on = *f.instruction.on;
-  f.values(dtype, windows, groups, x_channels, y_channels);
+  f.values(dtype, windows, groups, x_channels, y_channels, zero_absorbs);
   f.write_or_read(f.instruction.runs(on.convolve_transposed), x);
   f.write_or_read(f.instruction.runs(on.convolve_to_weight), weight, bias);
   f.write_or_read(f.instruction.runs(on.convolve), y);

@@ -76,8 +76,10 @@ class ScoreTile {
         for (j = 0; j < seen; j += V::kWidth) (V::load(row + j) * V::load(factors + j)).store(row + j);
       }
     }
-    mix_keys({rows_, call_.value_depth, keys_, weights(), matrix(call_.v, key_), out, call_.out.row_stride, nullptr,
-              !first});
+    // A hidden key has the weight 0, and must not count even if its value is NaN.
+    const bool hides_keys = call_.mask.data || call_.bias.data || visible(0) < keys_;
+    multiply<T>({rows_, call_.value_depth, keys_, weights(), matrix(call_.v, key_), out, call_.out.row_stride, nullptr,
+                 !first, hides_keys});
     for (int64_t r = 0; r < rows_ && last; ++r) {
       scale_row(out + r * call_.out.row_stride, call_.value_depth, summaries_[2 * r + 1]);
     }
@@ -88,14 +90,15 @@ class ScoreTile {
     T factors[kTileKeys];
     score(nullptr);
     const Operand<T> grad = matrix(call_.grad, query_), out = matrix(call_.out, query_);
-    multiply<T>({rows_, keys_, call_.value_depth, grad, matrix(call_.v, key_).transposed(), score_grads_, stride_});
+    multiply_absorbing(
+        {rows_, keys_, call_.value_depth, grad, matrix(call_.v, key_).transposed(), score_grads_, stride_});
     const V scale = call_.scale;
     const bool drops = call_.dropout > 0;
     for (int64_t r = 0; r < rows_; ++r) {
       T *row = scores_ + r * stride_, *grad_row = score_grads_ + r * stride_;
       V dot = 0;
       for_vectors<T>(call_.value_depth, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
-        dot = fma(V::load(grad.from(r, j).data, lanes), V::load(out.from(r, j).data, lanes), dot);
+        dot = formula::scaled_fma(V::load(grad.from(r, j).data, lanes), V::load(out.from(r, j).data, lanes), dot);
       });
       dot = dot.total();
       if (drops) draw_dropout(r, factors);
@@ -112,17 +115,17 @@ class ScoreTile {
   }
 
   void give_to_queries() const {
-    mix_keys({rows_, call_.depth, keys_, score_grads(), matrix(call_.k, key_),
-              head_row<T>(call_, call_.q_grad, head_, query_), call_.q_grad.row_stride, nullptr, key_ > 0});
+    multiply_absorbing({rows_, call_.depth, keys_, score_grads(), matrix(call_.k, key_),
+                        head_row<T>(call_, call_.q_grad, head_, query_), call_.q_grad.row_stride, nullptr, key_ > 0});
   }
 
   /// The last band sees the most keys, so it comes first, and the others add to it.
   void give_to_keys() const {
     const bool adds = query_ + rows_ < call_.queries;
-    multiply<T>({keys_, call_.value_depth, rows_, weights().transposed(), matrix(call_.grad, query_),
-                 head_row<T>(call_, call_.v_grad, head_, key_), call_.v_grad.row_stride, nullptr, adds});
-    multiply<T>({keys_, call_.depth, rows_, score_grads().transposed(), matrix(call_.q, query_),
-                 head_row<T>(call_, call_.k_grad, head_, key_), call_.k_grad.row_stride, nullptr, adds});
+    multiply_absorbing({keys_, call_.value_depth, rows_, weights().transposed(), matrix(call_.grad, query_),
+                        head_row<T>(call_, call_.v_grad, head_, key_), call_.v_grad.row_stride, nullptr, adds});
+    multiply_absorbing({keys_, call_.depth, rows_, score_grads().transposed(), matrix(call_.q, query_),
+                        head_row<T>(call_, call_.k_grad, head_, key_), call_.k_grad.row_stride, nullptr, adds});
   }
 
  private:
@@ -136,27 +139,10 @@ class ScoreTile {
     return call_.causal ? smaller(keys_, call_.query_offset + query_ + r + 1 - key_) : keys_;
   }
 
-  /// A product over the tile's keys. A hidden one has the factor 0, and must not count even if it holds NaN.
-  void mix_keys(const Product<T>& p) const {
-    V zeros = 0;  // Or NaN.
-    const int64_t seen_by_all = call_.mask.data || call_.bias.data || visible(0) < 0 ? 0 : visible(0);
-    for (int64_t key = seen_by_all; key < keys_; ++key) {
-      V row = 0;
-      for_vectors<T>(
-          p.n, [&](int64_t j, int64_t lanes) REEL_LAMBDA { row = fma(V::load(p.b.from(key, j).data, lanes), 0, row); });
-      zeros = zeros + row;
-    }
-    if (!any(isnan(zeros))) return multiply(p);
-    for (int64_t r = 0; r < p.m; ++r) {
-      for_vectors<T>(p.n, [&](int64_t j, int64_t lanes) REEL_LAMBDA {
-        T* out = p.out + r * p.out_stride + j;
-        V sum = p.accumulate ? V::load(out, lanes) : V(0);
-        for (int64_t key = 0; key < p.k; ++key) {
-          sum = sum + formula::scaled(V(*p.a.from(r, key).data), V::load(p.b.from(key, j).data, lanes));
-        }
-        sum.store(out, lanes);
-      });
-    }
+  /// For the backward pass, in which a gradient of 0 beats an infinite or NaN factor.
+  static void multiply_absorbing(Product<T> product) {
+    product.zero_absorbs = true;
+    multiply(product);
   }
 
   static REEL_INLINE void scale_row(T* row, int64_t length, V factor) {

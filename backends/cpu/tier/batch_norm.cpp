@@ -175,14 +175,15 @@ class Normaliser {
   }
 
   /// Makes the gains and offsets those of x - centre, which saves a step for each element. It does nothing, and gives
-  /// false, if a channel needs another unit or its gain would leave the dtype's range.
+  /// false, if a channel needs another unit or one of its gains would leave the dtype's range.
   bool fold_standardizers() const {
     const T *units = saved_, *inverses = saved_ + 2 * channels_, *shifts = saved_ + 3 * channels_;
     int64_t unfit = 0;
 #pragma omp simd reduction(+ : unfit)
     for (int64_t c = 0; c < channels_; ++c) {
       const T slope = gains_[c] * inverses[c], size = slope < 0 ? -slope : slope;
-      unfit += (units[c] != 1) | (slope - slope != 0) | ((size < T{V::kSmallestNormal}) & (gains_[c] != 0));
+      unfit += (units[c] != 1) | (slope - slope != 0) | (grad_gains_[c] - grad_gains_[c] != 0) |
+               ((size < T{V::kSmallestNormal}) & (gains_[c] != 0));
     }
     if (unfit > 0) return false;
 #pragma omp simd
@@ -193,7 +194,7 @@ class Normaliser {
   template <bool kFolded>
   void write() const {
     if (!grad_) return write<kFolded, true, false>();
-    call_.training ? write<kFolded, true, true>() : write<true, false, true>();
+    call_.training ? write<kFolded, true, true>() : write<false, false, true>();
   }
 
   template <bool kFolded, bool kReadsX, bool kReadsGrad>
@@ -205,12 +206,16 @@ class Normaliser {
       const auto standardize = Standardizer::read([&](int i) REEL_LAMBDA { return entry(saved + i * channels); });
       const V gain = entry(gains), offset = entry(offsets), grad_gain = entry(grad_gains);
       return [=](int64_t at, int64_t lanes) REEL_LAMBDA {
+        // In a backward pass a factor of 0 must beat a NaN. If the standardizers are folded, there is none to beat.
+        const auto add = [](V factor, V other, V sum) REEL_LAMBDA {
+          return kReadsGrad && !kFolded ? formula::scaled_fma(factor, other, sum) : fma(factor, other, sum);
+        };
         V value = 0;
         if constexpr (kReadsX) {
           value = V::load(x + at, lanes);
-          value = fma(kFolded ? value - standardize.centre : standardize(value), gain, offset);
+          value = add(gain, kFolded ? value - standardize.centre : standardize(value), offset);
         }
-        if constexpr (kReadsGrad) value = fma(V::load(grad + at, lanes), grad_gain, value);
+        if constexpr (kReadsGrad) value = add(V::load(grad + at, lanes), grad_gain, value);
         value.store(out + at, lanes);
       };
     };

@@ -65,7 +65,10 @@ class Scatter {
                      {y + first * lanes + g * out, lanes, 1},
                      {weight + g * out * depth_, depth_, 1},
                      patches,
-                     depth_});
+                     depth_,
+                     nullptr,
+                     false,
+                     call_.zero_absorbs});
         for (int64_t i = 0, row = first / width, column = first % width; i < count; ++i) {
           add_patch(patches + i * depth_, row * rows_.stride - rows_.padding - top,
                     column * columns_.stride - columns_.padding, bottom - top, x + g * call_.x_channels);

@@ -43,8 +43,8 @@ StencilAxis phase_axis(const WindowAxis& s, int64_t phase) {
 Stencil stencil_of(const ConvolutionCall& call, const StencilAxis& rows, const StencilAxis& columns, bool transposed) {
   const int64_t batch = call.windows.batch, kernel = rows.kernel * columns.kernel;
   const int64_t in = call.x_channels, out = call.y_channels;
-  if (transposed) return {batch, rows, columns, call.groups, in, out, kernel, in * kernel};
-  return {batch, rows, columns, call.groups, out, in, in * kernel, kernel};
+  if (transposed) return {batch, rows, columns, call.groups, in, out, kernel, in * kernel, call.zero_absorbs};
+  return {batch, rows, columns, call.groups, out, in, in * kernel, kernel, call.zero_absorbs};
 }
 
 Stencil forward_stencil(const ConvolutionCall& call) {
@@ -192,6 +192,7 @@ class ImageWorker {
                                       0,
                                       addend,
                                       adds ? 1 : 0,
+                                      s_.zero_absorbs,
                                       stage_.pixel_offsets,
                                       stage_.tap_offsets,
                                       stage_.result_offsets},
@@ -307,6 +308,7 @@ class WeightWorker {
                                       0,
                                       adds ? out : nullptr,
                                       1,
+                                      s_.zero_absorbs,
                                       stage_.tap_offsets,
                                       stage_.pixel_offsets,
                                       sum_rows_},

@@ -22,11 +22,18 @@ struct LaneSums {
       for (int v = 0; v < kVectors; ++v) visit(sums[r][v], r, v * V::kWidth);
     }
   }
+  template <bool kZeroAbsorbs>
   REEL_INLINE void add(int64_t count, const T* a, int64_t a_row, int64_t a_step, const T* b, int64_t b_step) {
     for (; count > 0; --count, a += a_step, b += b_step) {
-      each([&](V& sum, int r, int c)
-               REEL_LAMBDA { sum = fma(V::load(a + r * a_row + c, lanes), V::load(b + c, lanes), sum); });
+      each([&](V& sum, int r, int c) REEL_LAMBDA {
+        sum = formula::multiply_add<kZeroAbsorbs>(V::load(a + r * a_row + c, lanes), V::load(b + c, lanes), sum);
+      });
     }
+  }
+  REEL_INLINE bool has_nan() {
+    Mask<T> found = V::first_lanes(0);
+    each([&](V& sum, int /*row*/, int /*channel*/) REEL_LAMBDA { found = found | isnan(sum); });
+    return any(found);
   }
 };
 
@@ -41,7 +48,8 @@ class Depthwise {
         stride_(round_up(s.groups, V::kWidth)),
         source_(source),
         all_rows_(s.batch * s.rows.count),
-        parts_(parts_for(s.pixels() * stride_ * (2 + s.taps() / 2), all_rows_)) {}
+        parts_(parts_for(s.pixels() * stride_ * (2 + s.taps() / 2), all_rows_)),
+        zero_absorbs_(s.zero_absorbs) {}
 
   Status write_image(const Stencil& s, const T* weight, const T* bias, T* result) const {
     T* packed = nullptr;  // By tap and channel, and last the bias.
@@ -63,12 +71,12 @@ class Depthwise {
     const int64_t taps = rows_.taps * columns_.taps, size = (taps + 1) * stride_;
     T* sums = nullptr;  // Per thread, laid out like a packed weight.
     if (!cut_scratch([&](Arena& arena) { sums = arena.take<T>(parts_ * size); })) return Status::out_of_memory;
-    parallel_for(all_rows_, parts_, [&](int64_t begin, int64_t end, int part) {
-      for (int64_t i = 0; i < size; ++i) sums[part * size + i] = 0;
-      for (int64_t row = begin; row < end; ++row)
-        sum_row(row, y + row * columns_.count * channels_, sums + part * size);
-    });
-    add_shares(sums, size, sums + size, size, parts_ - 1);
+    sum_rows<false>(y, sums, size);
+    if (zero_absorbs_) {
+      bool has_nan = false;
+      for (int64_t i = 0; i < taps * stride_; i += V::kWidth) has_nan |= any(isnan(V::load(sums + i)));
+      if (has_nan) sum_rows<true>(y, sums, size);
+    }
     for (int64_t c = 0; c < channels_; ++c) {
       for (int64_t tap = 0; tap < taps; ++tap) weight[c * taps + tap] = sums[tap * stride_ + c];
       if (bias) bias[c] = sums[taps * stride_ + c];
@@ -104,7 +112,7 @@ class Depthwise {
   }
 
   /// `kPixels` neighbours from `x` on, which have the same `taps` inside the source.
-  template <int kPixels>
+  template <int kPixels, bool kZeroAbsorbs = false>
   REEL_INLINE void write_pixels(const Band band, const Inside taps, int64_t x, const T* packed, T* row) const {
     const StencilAxis axis = columns_;
     const int64_t channels = channels_, stride = stride_, tap_rows = taps.count() > 0 ? band.taps.count() : 0;
@@ -112,15 +120,24 @@ class Depthwise {
     const T *weight = packed + (band.taps.begin * axis.taps + taps.begin) * stride,
             *bias = packed + rows_.taps * axis.taps * stride;
     T* out = row + x * axis.place_step * channels;
+    bool redoes = false;
     for_channels<kPixels>([&](auto sums, int64_t c) REEL_LAMBDA {
       sums.each([&](V& sum, int /*pixel*/, int j) REEL_LAMBDA { sum = V::load(bias + c + j, sums.lanes); });
       for (int64_t y = 0; y < tap_rows; ++y) {
-        sums.add(taps.count(), band.first + y * band.step + first + c, axis.stride * channels, axis.spacing * channels,
-                 weight + y * axis.taps * stride + c, stride);
+        sums.template add<kZeroAbsorbs>(taps.count(), band.first + y * band.step + first + c, axis.stride * channels,
+                                        axis.spacing * channels, weight + y * axis.taps * stride + c, stride);
       }
       sums.each([&](V& sum, int pixel, int j)
                     REEL_LAMBDA { sum.store(out + pixel * axis.place_step * channels + c + j, sums.lanes); });
+      if (!kZeroAbsorbs && zero_absorbs_) redoes |= sums.has_nan();
     });
+    if (redoes) [[unlikely]]
+      redo_pixels_absorbing(band, taps, x, x + kPixels, packed, row);
+  }
+
+  [[gnu::noinline]] void redo_pixels_absorbing(Band band, Inside taps, int64_t begin, int64_t end, const T* packed,
+                                               T* row) const {
+    for (int64_t x = begin; x < end; ++x) write_pixels<1, true>(band, taps, x, packed, row);
   }
 
   [[gnu::noinline]] void write_row(int64_t row, const T* packed, T* result) const {
@@ -142,7 +159,7 @@ class Depthwise {
   }
 
   /// Adds one row of y to the sums of `kRows` rows of taps, from `tap_row` on.
-  template <int kRows>
+  template <int kRows, bool kZeroAbsorbs>
   REEL_INLINE void sum_taps(const Band band, int64_t tap_row, const T* y, T* totals) const {
     const StencilAxis axis = columns_;
     const int64_t channels = channels_, stride = stride_;
@@ -153,8 +170,8 @@ class Depthwise {
         const Inside pixels(origin, axis.stride, axis.count, axis.source);
         if (pixels.count() == 0) continue;
         auto sums = empty;
-        sums.add(pixels.count(), source + (origin + pixels.begin * axis.stride) * channels + c, band.step,
-                 axis.stride * channels, y + pixels.begin * channels + c, channels);
+        sums.template add<kZeroAbsorbs>(pixels.count(), source + (origin + pixels.begin * axis.stride) * channels + c,
+                                        band.step, axis.stride * channels, y + pixels.begin * channels + c, channels);
         sums.each([&](V& sum, int r, int j) REEL_LAMBDA {
           T* total = totals + ((tap_row + r) * axis.taps + tap) * stride + c + j;
           (V::load(total) + sum).store(total);
@@ -163,12 +180,26 @@ class Depthwise {
     });
   }
 
+  template <bool kZeroAbsorbs>
   [[gnu::noinline]] void sum_row(int64_t row, const T* y, T* totals) const {
     const Band band = band_of(row);
     int64_t tap_row = band.taps.begin;
-    for (; tap_row + 3 <= band.taps.end; tap_row += 3) sum_taps<3>(band, tap_row, y, totals);
-    for (; tap_row < band.taps.end; ++tap_row) sum_taps<1>(band, tap_row, y, totals);
+    if constexpr (!kZeroAbsorbs) {
+      for (; tap_row + 3 <= band.taps.end; tap_row += 3) sum_taps<3, false>(band, tap_row, y, totals);
+    }
+    for (; tap_row < band.taps.end; ++tap_row) sum_taps<1, kZeroAbsorbs>(band, tap_row, y, totals);
     sum_columns<T>({y, channels_, 1}, columns_.count, channels_, totals + rows_.taps * columns_.taps * stride_, true);
+  }
+
+  /// Each thread has `size` of the `sums`. The totals end up in the first thread's.
+  template <bool kZeroAbsorbs>
+  void sum_rows(const T* y, T* sums, int64_t size) const {
+    parallel_for(all_rows_, parts_, [&](int64_t begin, int64_t end, int part) {
+      for (int64_t i = 0; i < size; ++i) sums[part * size + i] = 0;
+      for (int64_t row = begin; row < end; ++row)
+        sum_row<kZeroAbsorbs>(row, y + row * columns_.count * channels_, sums + part * size);
+    });
+    add_shares(sums, size, sums + size, size, parts_ - 1);
   }
 
   StencilAxis rows_, columns_;
@@ -176,6 +207,7 @@ class Depthwise {
   const T* source_;
   int64_t all_rows_;
   int parts_;
+  bool zero_absorbs_;
 };
 
 }  // namespace reel::detail::cpu::REEL_TIER

@@ -21,6 +21,7 @@ REEL_INLINE Product<T> product_of(const MatmulCall& call, int64_t batch) {
           call.n,
           static_cast<const T*>(call.bias),
           call.accumulate,
+          call.zero_absorbs,
           nullptr,
           {call.rectifies || call.gate,
            call.gate ? reinterpret_cast<intptr_t>(call.gate) - reinterpret_cast<intptr_t>(call.out) : 0}};
@@ -63,6 +64,7 @@ bool multiply_by_depths(const Product<T>& whole, int parts) {
   if (!partial) return false;
   parallel_for(whole.k, parts, [&](int64_t begin, int64_t end, int part) {
     Product<T> mine{whole.m, whole.n, end - begin, whole.a.from(0, begin), whole.b.from(begin, 0), whole.out, whole.n};
+    mine.zero_absorbs = whole.zero_absorbs;
     if (part == 0) mine.bias = whole.bias, mine.accumulate = whole.accumulate;
     if (part > 0) mine.out = partial + (part - 1) * stride;
     multiply(mine);

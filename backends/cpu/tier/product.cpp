@@ -55,6 +55,7 @@ REEL_INLINE Strip<T> strip_at(const Product<T>& p, int64_t i, int64_t j, int64_t
           p.out_stride,
           adds ? out : (p.bias ? p.bias + j : nullptr),
           adds ? p.out_stride : 0,
+          p.zero_absorbs,
           nullptr,
           nullptr,
           nullptr,
@@ -117,8 +118,24 @@ REEL_INLINE void block(const Product<T>& p, int64_t left, int64_t right, int64_t
   }
 }
 
+template <class T>
+[[gnu::noinline]] void multiply_in_tiles(const Product<T>& p) {
+  constexpr int64_t kPanel = kPanelWidth<T>;
+  T* packed = workspace<T>();
+  const int64_t deepest = p.a.column_stride == 1 ? kBlockDepth : kTransposedDepth;
+  if (p.k <= deepest && p.n * p.k * int64_t{sizeof(T)} <= kPackedBytes / 2) return block(p, 0, p.n, 0, p.k, packed);
+  const int64_t blocks = ceil_div(p.k, deepest);
+  const int64_t depth = smaller(p.k, ceil_div(ceil_div(p.k, blocks), 16) * 16);
+  const int64_t width = kPackedBytes / int64_t{sizeof(T)} / depth / kPanel * kPanel;
+  for (int64_t left = 0; left < p.n; left += width) {
+    for (int64_t front = 0; front < p.k; front += depth) {
+      block(p, left, smaller(left + width, p.n), front, smaller(depth, p.k - front), packed);
+    }
+  }
+}
+
 /// Dot products of one row with `kCount` others, all adjacent along the depth, with their lanes not yet added up.
-template <class T, int kCount>
+template <class T, int kCount, bool kZeroAbsorbs = false>
 REEL_INLINE void dots(const T* one, const T* others, int64_t stride, int64_t depth, Vec<T>* results) {
   using V = Vec<T>;
   V totals[kCount] = {};
@@ -127,13 +144,28 @@ REEL_INLINE void dots(const T* one, const T* others, int64_t stride, int64_t dep
     for_vectors<T>(smaller(kBlockDepth * V::kWidth, depth - front), [&](int64_t k, int64_t lanes) REEL_LAMBDA {
       const V factor = V::load(one + front + k, lanes);
       REEL_UNROLL
-      for (int c = 0; c < kCount; ++c) sums[c] = fma(factor, V::load(others + c * stride + front + k, lanes), sums[c]);
+      for (int c = 0; c < kCount; ++c) {
+        sums[c] = formula::multiply_add<kZeroAbsorbs>(factor, V::load(others + c * stride + front + k, lanes), sums[c]);
+      }
     });
     REEL_UNROLL
     for (int c = 0; c < kCount; ++c) totals[c] = totals[c] + sums[c];
   }
   REEL_UNROLL
   for (int c = 0; c < kCount; ++c) results[c] = totals[c];
+}
+
+/// Computes again those of `count` dot products that are NaN, so that a factor of 0 beats an infinite or NaN one.
+template <class T>
+[[gnu::noinline]] Vec<T> redo_dots_absorbing(Vec<T> results, const T* one, Operand<T> others, int64_t count,
+                                             int64_t depth) {
+  for (int64_t c = 0; c < count; ++c) {
+    if (!__builtin_isnan(results.lanes[c])) continue;
+    Vec<T> sum;
+    dots<T, 1, true>(one, others.from(c, 0).data, 0, depth, &sum);
+    results.lanes[c] = sum.total().first();
+  }
+  return results;
 }
 
 /// Finds kWidth dot products before it adds up their lanes, since that takes fewer shuffles for all of them together.
@@ -160,6 +192,8 @@ void multiply_by_dots(const Product<T>& p) {
       } else {
         for (c = 0; c < count; ++c) results = select(V::iota() == static_cast<double>(c), sums[c].total(), results);
       }
+      if (p.zero_absorbs && any(isnan(results))) [[unlikely]]
+        results = redo_dots_absorbing(results, one, many.from(x, 0), count, p.k);
       if (p.bias) results = results + (few_rows ? V::load(p.bias + x, count) : V(p.bias[y]));
       T* out = p.out + x * many_step + y * few_step;
       if (many_step == 1) {
@@ -187,6 +221,14 @@ template <class T, int kColumns>
       for_columns([&](V sum, int64_t j) REEL_LAMBDA { return fma(column, *p.b.from(k, j).data, sum); });
     });
     T* out = p.out + i * p.out_stride;
+    if (p.zero_absorbs) {
+      V total = sums[0];
+      REEL_UNROLL
+      for (int j = 1; j < kColumns; ++j) total = total + sums[j];
+      if (any(isnan(total))) [[unlikely]]
+        return multiply_in_tiles<T>(
+            {rows, p.n, p.k, p.a.from(i, 0), p.b, out, p.out_stride, p.bias, p.accumulate, true});
+    }
     if (p.bias) for_columns([&](V sum, int64_t j) REEL_LAMBDA { return sum + p.bias[j]; });
     if (kColumns == 1) return (p.accumulate ? sums[0] + V::load(out, rows) : sums[0]).store(out, rows);
     if (p.accumulate) {
@@ -215,7 +257,6 @@ void rectify(const Product<T>& p) {
 
 template <class T>
 void multiply_part(const Product<T>& p, bool by_dots) {
-  constexpr int64_t kPanel = kPanelWidth<T>;
   if (p.packed) return multiply_packed(p);
   if (by_dots) return multiply_by_dots(p), rectify(p);
   if (p.n <= Vec<T>::kPiece && p.m >= Vec<T>::kWidth && p.k <= kBlockDepth && p.a.column_stride == 1) {
@@ -224,21 +265,11 @@ void multiply_part(const Product<T>& p, bool by_dots) {
   }
   if (p.n == 1 && p.m > 1 && p.a.row_stride == 1 && p.out_stride == 1 && !p.bias) {
     // A column of results is also a row, which fills the vectors.
-    return multiply_part<T>(
-        {1, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out, p.m, nullptr, p.accumulate, nullptr, p.rectifier},
-        false);
+    return multiply_part<T>({1, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out, p.m, nullptr, p.accumulate,
+                             p.zero_absorbs, nullptr, p.rectifier},
+                            false);
   }
-  T* packed = workspace<T>();
-  const int64_t deepest = p.a.column_stride == 1 ? kBlockDepth : kTransposedDepth;
-  if (p.k <= deepest && p.n * p.k * int64_t{sizeof(T)} <= kPackedBytes / 2) return block(p, 0, p.n, 0, p.k, packed);
-  const int64_t blocks = ceil_div(p.k, deepest);
-  const int64_t depth = smaller(p.k, ceil_div(ceil_div(p.k, blocks), 16) * 16);
-  const int64_t width = kPackedBytes / int64_t{sizeof(T)} / depth / kPanel * kPanel;
-  for (int64_t left = 0; left < p.n; left += width) {
-    for (int64_t front = 0; front < p.k; front += depth) {
-      block(p, left, smaller(left + width, p.n), front, smaller(depth, p.k - front), packed);
-    }
-  }
+  multiply_in_tiles(p);
 }
 
 template <class T>

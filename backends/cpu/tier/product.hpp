@@ -38,6 +38,7 @@ struct Product {
   int64_t out_stride;
   const T* bias = nullptr;
   bool accumulate = false;
+  bool zero_absorbs = false;  ///< As in MatmulCall.
   const T* packed = nullptr;  ///< If set, b as `pack_for_reuse` left it.
   Rectifier rectifier = {};
 };

@@ -116,7 +116,7 @@ class Recurrence {
     T* out = static_cast<T*>(backward_ ? call_.state : call_.recurrent) + share.first * stride;
     for_columns(share, [&](int64_t column, int64_t count, const T* packed) {
       multiply<T>({rows, count, depth(), a.from(step.start + share.first, 0), weight_from(column), out + column, stride,
-                   nullptr, backward_, packed});
+                   nullptr, /*accumulate=*/backward_, /*zero_absorbs=*/backward_, packed});
     });
   }
 

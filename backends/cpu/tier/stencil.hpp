@@ -22,6 +22,7 @@ struct Stencil {
   StencilAxis rows, columns;
   int64_t groups, lanes, channels;
   int64_t lane_stride, channel_stride;  ///< In the weight.
+  bool zero_absorbs;                    ///< As in MatmulCall.
 
   int64_t pixels() const { return batch * rows.count * columns.count; }
   int64_t taps() const { return rows.taps * columns.taps; }

@@ -30,12 +30,28 @@ struct Strip {
   int64_t out_stride;
   const T* addend;  ///< Null, the bias (stride 0) or `out`.
   int64_t addend_stride;
+  bool zero_absorbs;                                                          ///< As in MatmulCall.
   const int64_t *a_rows = nullptr, *a_depths = nullptr, *out_rows = nullptr;  ///< Unless the addressing is strided.
   Rectifier rectifier = {};
 };
 
+/// Whether a factor of these sums may have been infinite or NaN. Such an element of b spoils a whole column of them,
+/// and one of a a whole row. So it is enough to look at one row and one column.
+template <class V, int kRows, int kVectors>
+REEL_INLINE bool met_non_finite(const V (&sums)[kRows][kVectors]) {
+  V total = sums[0][0];
+  REEL_UNROLL
+  for (int v = 1; v < kVectors; ++v) total = total + sums[0][v];
+  REEL_UNROLL
+  for (int r = 1; r < kRows; ++r) total = total + sums[r][0];
+  return any(isnan(total - total));
+}
+
+template <class T, Addressing kHow>
+[[gnu::noinline]] void redo_absorbing(const Strip<T>& s, int64_t begin, int64_t end);
+
 /// The first `done` of its rows are computed, but not stored.
-template <class T, Addressing kHow, int kRows, int kVectors>
+template <class T, Addressing kHow, int kRows, int kVectors, bool kZeroAbsorbs = false>
 REEL_INLINE void tile(const Strip<T>& s, int64_t row, int64_t done = 0) {
   using V = Vec<T>;
   constexpr bool kListed = kHow != Addressing::strided;
@@ -61,10 +77,12 @@ REEL_INLINE void tile(const Strip<T>& s, int64_t row, int64_t done = 0) {
       const T* factor = kListed ? listed[r] + s.a_depths[s.depth + k] : a + r * row_stride;
       REEL_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = fma(V(*factor), columns[v], sums[r][v]);
+        sums[r][v] = formula::multiply_add<kZeroAbsorbs>(V(*factor), columns[v], sums[r][v]);
       }
     }
   }
+  if (!kZeroAbsorbs && s.zero_absorbs && met_non_finite(sums)) [[unlikely]]
+    return redo_absorbing<T, kHow>(s, row + done, row + kRows);
   const auto finish = [&](int64_t first_row, int64_t last_lanes) REEL_LAMBDA {
     if (s.addend) {
       REEL_UNROLL
@@ -100,6 +118,21 @@ REEL_INLINE void tile(const Strip<T>& s, int64_t row, int64_t done = 0) {
   // With constants, no row has to test them again.
   done == 0 && s.width == kVectors* V::kWidth ? finish(0, V::kWidth)
                                               : finish(done, s.width - (kVectors - 1) * V::kWidth);
+}
+
+/// Computes the rows [begin, end) of a strip the slow way, in which a factor of 0 beats an infinite or NaN one.
+template <class T, Addressing kHow>
+void redo_absorbing(const Strip<T>& s, int64_t begin, int64_t end) {
+  for (int64_t j = 0; j < s.width; j += Vec<T>::kWidth) {
+    Strip<T> part = s;
+    part.width = smaller(Vec<T>::kWidth, s.width - j);
+    part.b += j;
+    part.out += j;
+    if (part.addend) part.addend += j;
+    int64_t row = begin;
+    for (; row + 3 <= end; row += 3) tile<T, kHow, 3, 1, true>(part, row);
+    for (; row < end; ++row) tile<T, kHow, 1, 1, true>(part, row);
+  }
 }
 
 /// Covers a strip from `row` on with tiles of kRows, and returns where they end. A tile with few sums waits for its

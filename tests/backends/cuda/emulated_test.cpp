@@ -57,9 +57,9 @@ TEST_CASE("a training step neither waits nor allocates, and has few launches") {
   CHECK(calls.synchronisations == 0);
   CHECK(calls.downloads == 0);
   CHECK(calls.allocations == 0);
-  // Forward: two biases, two products, ReLU and the loss. Backward: its seed, the loss, three products, two biases and
-  // ReLU. Then Adam.
-  CHECK(calls.launches == 15);
+  // Forward: two biases, two products, ReLU and the loss. Backward: its seed, the loss, three products that are each
+  // mended, two biases and ReLU. Then Adam.
+  CHECK(calls.launches == 18);
 }
 
 TEST_CASE("an optimizer has one launch for all its parameters") {

@@ -83,7 +83,16 @@ void* Array::recorded_address() const { return count_ > 0 ? program::recorder->a
 
 int64_t Array::extent_in_bytes() const { return (contiguous_ ? count_ : extent(shape_, strides_)) * size_of(dtype_); }
 
-bool Array::is_permuted_dense() const { return permuted(memory_order()).contiguous_; }
+bool Array::is_permuted_dense() const {
+  // In a dense array, each stride is the number of elements that the axes with smaller strides span.
+  for (int64_t spanned = 1; spanned < count_;) {
+    int axis = 0;
+    while (axis < rank() && (strides_[axis] != spanned || shape_[axis] == 1)) ++axis;
+    if (axis == rank()) return false;
+    spanned *= shape_[axis];
+  }
+  return true;
+}
 
 bool Array::may_overlap(const Array& other) const {
   if (&storage() != &other.storage() && !storage().borrowed && !other.storage().borrowed) return false;
@@ -112,20 +121,17 @@ Axes Array::memory_order() const {
   return order;
 }
 
-Array Array::view(const Shape& shape, const Strides& strides, int64_t offset) const {
-  Array result;
-  result.storage_ = storage_;
-  result.dtype_ = dtype_;
-  result.shape_ = shape;
-  result.strides_ = strides;
-  result.count_ = 1;
+Array::Array(const Array& whole, const Shape& shape, const Strides& strides, int64_t offset)
+    : storage_(whole.storage_), dtype_(whole.dtype_), shape_(shape), strides_(strides) {
+  int64_t count = 1;
+  bool contiguous = true;
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    result.contiguous_ = result.contiguous_ && (shape[axis] == 1 || strides[axis] == result.count_);
-    result.count_ *= shape[axis];
+    contiguous &= (shape[axis] == 1) | (strides[axis] == count);
+    count *= shape[axis];
   }
-  result.contiguous_ = result.contiguous_ || result.count_ == 0;
-  result.data_ = result.count_ == 0 ? data_ : static_cast<char*>(data_) + offset * size_of(dtype_);
-  return result;
+  count_ = count;
+  contiguous_ = contiguous || count == 0;
+  data_ = count == 0 ? whole.data_ : static_cast<char*>(whole.data_) + offset * size_of(dtype_);
 }
 
 Array Array::permuted(const Axes& order) const {

@@ -65,7 +65,9 @@ class Array {
   Axes memory_order() const;
 
   // Views. Their arguments are not checked.
-  Array view(const Shape& shape, const Strides& strides, int64_t offset = 0) const;
+  Array view(const Shape& shape, const Strides& strides, int64_t offset = 0) const {
+    return {*this, shape, strides, offset};
+  }
   Array permuted(const Axes& order) const;
   Array transposed(int a, int b) const;
   Array sliced(int axis, int64_t start, int64_t length, int64_t step = 1) const;
@@ -77,6 +79,7 @@ class Array {
 
  private:
   Array(Ref<Storage> storage, DType dtype, const Array& layout);
+  Array(const Array& whole, const Shape& shape, const Strides& strides, int64_t offset);
   bool is_permuted_dense() const;
   void* recorded_address() const;
 

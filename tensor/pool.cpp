@@ -27,9 +27,9 @@ constexpr std::size_t kHugePage = 2 << 20;
 
 std::atomic<int64_t> allocations{0};
 
-void* from_system(std::size_t bytes) {
+void* from_system(std::size_t bytes, std::size_t alignment = kAlignment) {
   void* block = nullptr;
-  for (int attempt = 0; posix_memalign(&block, bytes >= kHugePage ? kHugePage : kAlignment, bytes) != 0; ++attempt) {
+  for (int attempt = 0; posix_memalign(&block, bytes >= kHugePage ? kHugePage : alignment, bytes) != 0; ++attempt) {
     if (attempt > 0) fail("out of memory: could not allocate {:.3g} GB", static_cast<double>(bytes) / 1e9);
     empty();
   }
@@ -41,10 +41,19 @@ void* from_system(std::size_t bytes) {
 }
 
 void free_small_blocks() {
-  for (int index = 0; FreeBlock * &list : small_blocks.lists) {
-    for (; list; small_blocks.room += size_of_class(index)) std::free(std::exchange(list, list->next));
-    ++index;
-  }
+  const auto free_lists = [](auto& lists, auto size_of) {
+    for (int index = 0; FreeBlock * &list : lists) {
+      while (list) std::free(small_blocks.pop(list, size_of(index)));
+      ++index;
+    }
+  };
+  free_lists(small_blocks.aligned, size_of_class);
+  free_lists(small_blocks.compact, size_of_compact_class);
+}
+
+void* new_small_block(std::size_t size, std::size_t alignment) {
+  if (small_blocks.room < kLargestSmall) free_small_blocks();  // They are full of sizes that nobody wants.
+  return from_system(size, alignment);
 }
 
 /// Opens the thread's lists at their first use, and closes them when it ends.
@@ -55,6 +64,14 @@ struct SmallBlocksOwner {
     small_blocks.room = 0;
   }
 };
+
+/// True only the first time in each thread. After that, lists with no room are full or closed.
+bool open_small_blocks() {
+  thread_local bool opened = false;
+  if (std::exchange(opened, true)) return false;
+  thread_local const SmallBlocksOwner owner;
+  return true;
+}
 
 std::mutex large_mutex;
 [[maybe_unused]] const bool large_mutex_is_safe = hold_across_fork<large_mutex>();
@@ -122,23 +139,27 @@ constinit LargeBlocks large_blocks;
 void* allocate_slowly(std::size_t bytes) {
   if (!kKeepsBlocks) return from_system(bytes);
   const std::size_t size = size_of_class(class_of(bytes));
-  if (bytes <= kLargestSmall) {
-    if (small_blocks.room < kLargestSmall) free_small_blocks();  // They are full of sizes that nobody wants.
-    return from_system(size);
-  }
+  if (bytes <= kLargestSmall) return new_small_block(size, kAlignment);
   if (void* block = large_blocks.take(size)) return block;
   void* block = from_system(size);
   large_blocks.count_new(size);
   return block;
 }
 
+void* allocate_compact_slowly(std::size_t bytes) {
+  if (!kKeepsBlocks || bytes > kLargestCompact) return allocate(bytes);
+  return new_small_block(size_of_compact_class(compact_class_of(bytes)), alignof(std::max_align_t));
+}
+
 void release_slowly(void* block, std::size_t bytes) noexcept {
   if (!kKeepsBlocks) return std::free(block);
   if (bytes > kLargestSmall) return large_blocks.put(block, size_of_class(class_of(bytes)));
-  thread_local bool opened = false;
-  if (std::exchange(opened, true)) return std::free(block);
-  thread_local const SmallBlocksOwner owner;
-  release(block, bytes);
+  open_small_blocks() ? release(block, bytes) : std::free(block);
+}
+
+void release_compact_slowly(void* block, std::size_t bytes) noexcept {
+  if (!kKeepsBlocks || bytes > kLargestCompact) return release(block, bytes);
+  open_small_blocks() ? release_compact(block, bytes) : std::free(block);
 }
 
 void empty() {

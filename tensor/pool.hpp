@@ -26,29 +26,43 @@ constexpr std::size_t size_of_class(int index) {
   return static_cast<std::size_t>(index % 4 + 5) << (index / 4 + 4);
 }
 
+/// Compact blocks are for what needs no alignment, which costs the system's allocator about 100 bytes a block. Their
+/// sizes step by 16 bytes, and leave room for that allocator's own header of 8.
+inline constexpr std::size_t kLargestCompact = 1016;
+constexpr std::size_t compact_class_of(std::size_t bytes) { return (bytes + 7) / 16; }
+constexpr std::size_t size_of_compact_class(std::size_t index) { return 16 * index + 8; }
+
 struct FreeBlock {
   FreeBlock* next;
 };
 
 struct SmallBlocks {
-  FreeBlock* lists[class_of(kLargestSmall) + 1];
+  FreeBlock* aligned[class_of(kLargestSmall) + 1];
+  FreeBlock* compact[compact_class_of(kLargestCompact) + 1];
   std::size_t room;  ///< How many more bytes the lists may hold.
+
+  void* pop(FreeBlock*& list, std::size_t size) {
+    room += size;
+    return std::exchange(list, list->next);
+  }
+  void push(FreeBlock*& list, void* block, std::size_t size) {
+    list = new (block) FreeBlock{list};
+    room -= size;
+  }
 };
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local SmallBlocks small_blocks;
 
 void* allocate_slowly(std::size_t bytes);
+void* allocate_compact_slowly(std::size_t bytes);
 void release_slowly(void* block, std::size_t bytes) noexcept;
+void release_compact_slowly(void* block, std::size_t bytes) noexcept;
 
 /// A 64-byte aligned block of at least 1 byte. Throws an Error if memory is out.
 inline void* allocate(std::size_t bytes) {
   if (bytes <= kLargestSmall) {
     const int index = class_of(bytes);
-    if (FreeBlock* block = small_blocks.lists[index]) {
-      small_blocks.lists[index] = block->next;
-      small_blocks.room += size_of_class(index);
-      return block;
-    }
+    if (FreeBlock*& list = small_blocks.aligned[index]) return small_blocks.pop(list, size_of_class(index));
   }
   return allocate_slowly(bytes);
 }
@@ -57,8 +71,22 @@ inline void* allocate(std::size_t bytes) {
 inline void release(void* block, std::size_t bytes) noexcept {
   if (bytes > kLargestSmall || small_blocks.room < kLargestSmall) return release_slowly(block, bytes);
   const int index = class_of(bytes);
-  small_blocks.lists[index] = new (block) FreeBlock{small_blocks.lists[index]};
-  small_blocks.room -= size_of_class(index);
+  small_blocks.push(small_blocks.aligned[index], block, size_of_class(index));
+}
+
+/// The same pair for blocks that are aligned only as `malloc`'s are.
+inline void* allocate_compact(std::size_t bytes) {
+  if (bytes <= kLargestCompact) {
+    const std::size_t index = compact_class_of(bytes);
+    if (FreeBlock*& list = small_blocks.compact[index]) return small_blocks.pop(list, size_of_compact_class(index));
+  }
+  return allocate_compact_slowly(bytes);
+}
+
+inline void release_compact(void* block, std::size_t bytes) noexcept {
+  if (bytes > kLargestCompact || small_blocks.room < kLargestSmall) return release_compact_slowly(block, bytes);
+  const std::size_t index = compact_class_of(bytes);
+  small_blocks.push(small_blocks.compact[index], block, size_of_compact_class(index));
 }
 
 /// Frees the shared cache and the calling thread's lists.

@@ -36,7 +36,7 @@ class Packed {
   template <class... Args>
   static Edge allocate(std::size_t edge_count, std::size_t saved_count, std::size_t attribute_bytes, Args&&... args) {
     const std::size_t bytes = sizeof(Node) + edge_count * sizeof(Edge) + saved_count * sizeof(Saved) + attribute_bytes;
-    auto* node = new (core::pool::allocate(bytes)) Node(std::forward<Args>(args)...);
+    auto* node = new (core::pool::allocate_compact(bytes)) Node(std::forward<Args>(args)...);
     node->edge_count_ = static_cast<uint32_t>(edge_count);
     node->saved_capacity_ = static_cast<uint32_t>(saved_count);
     node->bytes_ = static_cast<uint32_t>(bytes);
@@ -48,7 +48,7 @@ class Packed {
     node->release_saved();
     const std::size_t bytes = node->bytes_;
     node->~Node();
-    core::pool::release(node, bytes);
+    core::pool::release_compact(node, bytes);
   }
 
  private:

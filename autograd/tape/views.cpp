@@ -12,6 +12,7 @@ namespace {
 using core::Array;
 
 Array uninitialised(const Shape& shape, const core::Strides& strides, const Array& model) {
+  if (strides.empty()) return {shape, model.dtype(), model.backend()};
   return Array({core::extent(shape, strides)}, model.dtype(), model.backend()).view(shape, strides);
 }
 
@@ -87,26 +88,32 @@ std::mutex catch_up_mutex;
 
 Window Window::locate(const Array& part, const Array& whole) {
   const int64_t bytes = part.count() == 0 ? 0 : part.position() - whole.position();
-  return {part.shape(), part.strides(), bytes / size_of(part.dtype()), whole.strides()};
+  return {part.shape(), part.strides(), bytes / size_of(part.dtype()),
+          whole.is_contiguous() ? core::Strides() : whole.strides()};
 }
 
+// A window's words are its two ranks, its offset, each axis's size and stride, and then the whole's strides.
+constexpr int64_t kRanks = 16;
+
 void StoredWindows::add(const Window& window) {
-  words_[count_++] = window.offset;
-  for (const Shape* list : {&window.shape, &window.strides, &window.whole_strides}) {
-    words_[count_++] = list->rank();
-    for (const int64_t entry : *list) words_[count_++] = entry;
-  }
+  int64_t* next = words_ + count_;
+  *next++ = window.shape.rank() + kRanks * window.whole_strides.rank();
+  *next++ = window.offset;
+  for (int axis = 0; axis < window.shape.rank(); ++axis) *next++ = window.shape[axis], *next++ = window.strides[axis];
+  for (const int64_t stride : window.whole_strides) *next++ = stride;
+  count_ = next - words_;
 }
 
 Window StoredWindows::window(int number) const {
   const int64_t* next = words_;
-  for (;; --number) {
-    Window window{{}, {}, *next++};
-    for (Shape* list : {&window.shape, &window.strides, &window.whole_strides}) {
-      for (int64_t left = *next++; left > 0; --left) list->push_back(*next++);
-    }
-    if (number == 0) return window;
-  }
+  if (number == 1) next += 2 + 2 * (*next % kRanks) + *next / kRanks;
+  const int64_t ranks = *next++;
+  Window window;
+  window.offset = *next++;
+  for (int64_t left = ranks % kRanks; left > 0; --left)
+    window.shape.push_back(*next++), window.strides.push_back(*next++);
+  for (int64_t left = ranks / kRanks; left > 0; --left) window.whole_strides.push_back(*next++);
+  return window;
 }
 
 Tensor base_of(const Tensor& x) {
@@ -155,7 +162,8 @@ Tensor slice_permuted_leaf(const Tensor& x, const Window& window, const Window& 
 Tensor writable(Tensor gradient, const core::Strides& strides) {
   const Array& array = gradient.array();
   bool fits = is_exclusive(gradient) && !(gradient.requires_grad() && gradient.is_leaf());
-  for (int axis = 0; axis < array.rank(); ++axis) {
+  if (strides.empty()) fits = fits && array.is_contiguous();
+  for (int axis = 0; axis < strides.rank(); ++axis) {
     fits = fits && (array.shape()[axis] == 1 || array.strides()[axis] == strides[axis]);
   }
   if (!fits) return Tensor(uninitialised(array.shape(), strides, array)).copy_(gradient);

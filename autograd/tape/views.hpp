@@ -12,7 +12,8 @@ struct Window {
   Shape shape;
   core::Strides strides;
   int64_t offset = 0;
-  core::Strides whole_strides = {};  ///< How the whole must be laid out for those places to be right.
+  /// How the whole must be laid out for those places to be right. Empty stands for row-major.
+  core::Strides whole_strides = {};
 
   /// Where `part` lies in `whole`, whose memory it shares.
   static Window locate(const core::Array& part, const core::Array& whole);
@@ -37,8 +38,8 @@ class StoredWindows {
   void add(const Window& window);
 
   const Node* base_ = nullptr;
-  std::size_t count_ = 0;
-  int64_t words_[2 * (4 + 3 * backend::kMaxRank)];
+  int64_t words_[2 * (2 + 3 * backend::kMaxRank)];
+  std::size_t count_ = 0;  ///< Last, since a node does not store it.
 };
 
 /// The tensor whose elements `x` is a view of, or `x` itself.
@@ -57,20 +58,17 @@ Tensor slice_permuted_leaf(const Tensor& x, const Window& window, const Window& 
 /// The same for the window that `cut(strides)` gives. The gradient of a tensor with gaps has none.
 template <std::invocable<const core::Strides&> Cut>
 Tensor slice_view(const Tensor& x, Cut cut) {
-  const auto window_for = [&](const core::Strides& strides) {
-    Window window = cut(strides);
-    window.whole_strides = strides;
-    return window;
-  };
-  const Window window = window_for(x.array().strides());
+  Window window = cut(x.array().strides());
+  if (x.array().is_contiguous() || !needs_grad(x)) return slice_view(x, window);
   const bool is_dense = x.array().is_dense();
-  if (!needs_grad(x) || x.array().is_contiguous() || (is_dense && !x.is_leaf())) return slice_view(x, window);
-  const Window row_major = window_for(core::row_major_strides(x.shape()));
+  if (is_dense) window.whole_strides = x.array().strides();
+  if (is_dense && !x.is_leaf()) return slice_view(x, window);
+  const Window row_major = cut(core::row_major_strides(x.shape()));
   return is_dense ? slice_permuted_leaf(x, window, row_major) : slice_view(x, window, row_major);
 }
 
-/// `gradient` with these strides and for the caller alone to change, which takes a copy only the first time. So a loop
-/// over n windows costs what the windows do, and not n times the whole.
+/// `gradient` with a window's `whole_strides` and for the caller alone to change, which takes a copy only the first
+/// time. So a loop over n windows costs what the windows do, and not n times the whole.
 Tensor writable(Tensor gradient, const core::Strides& strides);
 
 }  // namespace reel::detail::tape

@@ -186,11 +186,12 @@ void qr_backward(Backward& pass) {
   const auto [of_q, of_r] = unpacked(pass.grad(), rows);
   // A wide matrix is a square one, and beside it columns that are q times the rest of r.
   const Tensor square = slice(r, -1, 0, k), of_rest = slice(of_r, -1, k, INT64_MAX);
-  const Tensor total = of_q + matmul(q, matmul(slice(r, -1, k, INT64_MAX), transposed(of_rest)));
+  const bool is_wide = of_rest.size(-1) > 0;
+  const Tensor total = is_wide ? of_q + matmul(q, matmul(slice(r, -1, k, INT64_MAX), transposed(of_rest))) : of_q;
   const Tensor mixed = matmul(square, transposed(slice(of_r, -1, 0, k))) - matmul(transposed(total), q);
-  const Tensor first = solve_matrices(square, transposed(total + matmul(q, mirrored_lower(mixed))),
-                                      {Linalg::solve_upper, "the gradient of qr"});
-  pass.give(0, cat({transposed(first), matmul(q, of_rest)}, -1));
+  const Tensor first = transposed(solve_matrices(square, transposed(total + matmul(q, mirrored_lower(mixed))),
+                                                 {Linalg::solve_upper, "the gradient of qr"}));
+  pass.give(0, is_wide ? cat({first, matmul(q, of_rest)}, -1) : first);
 }
 
 constexpr tape::Op kCholesky{"cholesky", cholesky_backward};

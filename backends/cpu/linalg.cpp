@@ -2,40 +2,194 @@
 
 #include <Eigen/Cholesky>
 #include <Eigen/LU>
-#include <Eigen/QR>
 #include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "threads.hpp"
 
 namespace reel::detail::cpu {
 namespace {
 
+/// A matrix whose rows are padded with zeros to whole vectors. A loop along a row then has no remainder to take one by
+/// one, which for a small matrix would be most of the work.
+template <class T>
+class PaddedRows {
+ public:
+  using Lanes [[gnu::vector_size(16)]] = T;
+  static constexpr int64_t kLanes = 16 / sizeof(T);
+
+  /// All zeros.
+  void reset(int64_t rows, int64_t columns) {
+    vectors_ = ceil_div(columns, kLanes);
+    values_.assign(rows * vectors_ * kLanes, 0);
+  }
+  /// The first `count` rows become those of a dense matrix.
+  void load(const T* from, int64_t count, int64_t columns) {
+    for (int64_t i = 0; i < count; ++i, from += columns) {
+      Lanes* to = row(i);
+      int64_t j = 0;
+      for (; j + kLanes <= columns; j += kLanes) __builtin_memcpy(to++, from + j, sizeof(Lanes));
+      if (j == columns) continue;
+      Lanes last{};
+      REEL_UNROLL
+      for (int lane = 0; lane < kLanes - 1; ++lane) last[lane] = j + lane < columns ? from[j + lane] : T{};
+      *to = last;
+    }
+  }
+
+  int64_t vectors() const { return vectors_; }
+  Lanes* row(int64_t i) { return reinterpret_cast<Lanes*>(values_.data()) + i * vectors_; }
+  T& operator()(int64_t i, int64_t j) { return values_[i * vectors_ * kLanes + j]; }
+  void swap_rows(int64_t a, int64_t b) {
+    for (int64_t v = 0; v < vectors_; ++v) std::swap(row(a)[v], row(b)[v]);
+  }
+
+  /// Each lane's distance from column `j`, in the vector that holds it. Comparing them gives masks.
+  static Lanes places_from(int64_t j) {
+    Lanes places;
+    REEL_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) places[lane] = static_cast<T>(lane);
+    return places - static_cast<T>(j & (kLanes - 1));
+  }
+
+ private:
+  std::vector<T> values_;  ///< `new` aligns them to 16 bytes.
+  int64_t vectors_ = 0;
+};
+
+/// Householder QR. It takes the columns a few at a time, which stay in the cache while all the reflections so far are
+/// applied to them. Eigen's spends most of its time on setting up if the matrix is small, and is slow to compile.
+template <class T>
+class Householder {
+ public:
+  Householder(int64_t rows, int64_t columns) : rows_(rows), columns_(columns), k_(std::min(rows, columns)), taus_(k_) {
+    normals_.reset(k_, rows);
+    group_.reset(kGroup, rows);
+  }
+
+  /// Writes Q, and below it the transpose of R.
+  void run(const T* a, T* out) {
+    // The entries are squared, so they are first brought near 1 by a power of two.
+    T largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (int64_t i = 0; i < rows_ * columns_; ++i) largest = std::max(largest, std::abs(a[i]));
+    const int power = std::isnormal(largest) ? std::ilogb(largest) : 0;
+    const T unit = std::ldexp(T{1}, std::min(power, -std::numeric_limits<T>::min_exponent)), shrink = 1 / unit;
+
+    for (int64_t left = 0; left < columns_; left += kGroup) {
+      const int64_t count = std::min(kGroup, columns_ - left);
+      clear_group();
+      for (int64_t i = 0; i < rows_; ++i) {
+        for (int64_t c = 0; c < count; ++c) group_(c, i) = a[i * columns_ + left + c] * shrink;
+      }
+      for (int64_t j = 0; j < std::min(left, k_); ++j) reflect(j);
+      for (int64_t c = 0, j = left; c < count; ++c, ++j) {
+        T* r = out + (rows_ + j) * k_;
+        for (int64_t i = 0; i < k_; ++i) r[i] = i < j ? group_(c, i) * unit : T{};
+        if (j >= k_) continue;
+        r[j] = make_reflection(j, c) * unit;
+        if (c + 1 < count) reflect(j);
+      }
+    }
+    // Q is the product of the reflections, applied to the identity. Later ones would leave these columns as they are.
+    for (int64_t left = 0; left < k_; left += kGroup) {
+      const int64_t count = std::min(kGroup, k_ - left);
+      clear_group();
+      for (int64_t c = 0; c < count; ++c) group_(c, left + c) = 1;
+      for (int64_t j = left + count - 1; j >= 0; --j) reflect(j);
+      for (int64_t i = 0; i < rows_; ++i) {
+        for (int64_t c = 0; c < count; ++c) out[i * k_ + left + c] = group_(c, i);
+      }
+    }
+  }
+
+ private:
+  using Rows = PaddedRows<T>;
+  using Lanes = typename Rows::Lanes;
+  static constexpr int64_t kGroup = 4;
+
+  static T total(Lanes v) {
+    if constexpr (Rows::kLanes == 4) return (v[0] + v[2]) + (v[1] + v[3]);
+    return v[0] + v[1];
+  }
+  void clear_group() { std::fill_n(group_.row(0), kGroup * group_.vectors(), Lanes{}); }
+
+  /// Finds the reflection that clears the group's column `c` below row `j`, and returns what it leaves in that row.
+  T make_reflection(int64_t j, int64_t c) {
+    const int64_t first = j / Rows::kLanes, end = group_.vectors();
+    const Lanes *x = group_.row(c), places = Rows::places_from(j), start = places > 0 ? x[first] : Lanes{};
+    Lanes squares = start * start, more{};
+    for (int64_t v = first + 1; v < end; ++v) more += x[v] * x[v], std::swap(squares, more);
+    const T head = group_(c, j), below = total(squares + more);
+    taus_[j] = 0;
+    if (below <= std::numeric_limits<T>::min()) return head;
+    // The sign is LAPACK's: the opposite of the head's, so that their difference does not cancel.
+    const T length = std::sqrt(head * head + below), result = head >= 0 ? -length : length, scale = 1 / (head - result);
+    taus_[j] = (result - head) / result;
+    Lanes* normal = normals_.row(j);
+    normal[first] = places == 0 ? Lanes{} + 1 : start * scale;
+    for (int64_t v = first + 1; v < end; ++v) normal[v] = x[v] * scale;
+    return result;
+  }
+
+  /// x -= tau normal (normal . x), for each column x of the group.
+  [[gnu::noinline]] void reflect(int64_t j) {
+    const T tau = taus_[j];
+    if (tau == 0) return;
+    const int64_t first = j / Rows::kLanes, end = group_.vectors();
+    const Lanes* const normal = normals_.row(j);
+    Lanes *const x = group_.row(0), sums[kGroup] = {};
+    for (int64_t v = first; v < end; ++v) {
+      REEL_UNROLL
+      for (int c = 0; c < kGroup; ++c) sums[c] += normal[v] * x[c * end + v];
+    }
+    T shares[kGroup];
+    REEL_UNROLL
+    for (int c = 0; c < kGroup; ++c) shares[c] = tau * total(sums[c]);
+    for (int64_t v = first; v < end; ++v) {
+      const Lanes along = normal[v];
+      REEL_UNROLL
+      for (int c = 0; c < kGroup; ++c) x[c * end + v] -= shares[c] * along;
+    }
+  }
+
+  int64_t rows_, columns_, k_;
+  std::vector<T> taus_;  ///< 0 where there is nothing to clear.
+  Rows normals_;         ///< Row j is reflection j's, with zeros before place j and a 1 there.
+  Rows group_;           ///< Its rows are columns of the matrix.
+};
+
 /// Works through one thread's share of the batch, in buffers that serve all its matrices.
 template <class T>
 class Solver {
  public:
-  explicit Solver(const LinalgCall& call) : call_(call), n_(call.rows) {}
+  explicit Solver(const LinalgCall& call)
+      : call_(call),
+        n_(call.rows),
+        sides_count_(call.op == Linalg::determinant ? 0 : call.columns),
+        is_small_(n_ <= kSmall && sides_count_ <= 4 * kSmall && call.op != Linalg::cholesky) {
+    if (is_small_) small_.reset(n_, n_), small_sides_.reset(n_, sides_count_);
+  }
 
   /// False if the matrix is singular, or not positive definite.
   [[gnu::noinline]] bool run(int64_t entry) {
-    switch (call_.op) {
-      case Linalg::solve: return n_ <= kSmall && call_.columns <= 4 * kSmall ? solve_small(entry) : solve(entry);
-      case Linalg::solve_lower: return solve_triangular<Eigen::Lower>(entry);
-      case Linalg::solve_upper: return solve_triangular<Eigen::Upper>(entry);
-      case Linalg::cholesky: return cholesky(entry);
-      case Linalg::determinant: return determinant(entry);
-      case Linalg::qr: break;
-    }
-    return qr(entry);
+    if (call_.op == Linalg::cholesky) return cholesky(entry);
+    if (call_.op == Linalg::determinant) return determinant(entry);
+    if (is_small_) return solve_small(entry);
+    if (call_.op == Linalg::solve) return solve(entry);
+    return call_.op == Linalg::solve_lower ? solve_triangular<Eigen::Lower>(entry)
+                                           : solve_triangular<Eigen::Upper>(entry);
   }
 
  private:
-  /// Up to this size, plain Gaussian elimination is quicker than Eigen's, which works in blocks.
+  /// Up to this size, plain elimination and substitution are quicker than Eigen's, which work in blocks.
   static constexpr int64_t kSmall = 48;
 
+  using Rows = PaddedRows<T>;
+  using Lanes = typename Rows::Lanes;
   using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
   using RowMajor = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
@@ -48,7 +202,7 @@ class Solver {
 
   /// Rounding seldom leaves a singular matrix an exact zero. So a pivot also counts as one if it is no larger than the
   /// rounding error of the sum that gave it, which does not depend on how rows and columns are scaled.
-  bool has_zero_pivot(const auto& factors) const {
+  bool has_zero_pivot(auto& factors) const {
     for (int64_t k = 0; k < n_; ++k) {
       T terms = 0;
       for (int64_t j = 0; j < k; ++j) terms += std::abs(factors(k, j) * factors(j, k));
@@ -57,47 +211,69 @@ class Solver {
     return false;
   }
 
-  static void subtract_multiple(T* row, T factor, const T* other, int64_t count) {
-#pragma omp simd
-    for (int64_t j = 0; j < count; ++j) row[j] -= factor * other[j];
+  static void subtract_multiple(Lanes* row, T factor, const Lanes* other, int64_t count) {
+    for (int64_t v = 0; v < count; ++v) row[v] -= factor * other[v];
   }
 
-  /// LU with partial pivoting, into `small_`. The same steps are done to `sides`, which has `columns` columns. Returns
-  /// the sign of the rows' permutation, or 0 for a singular matrix.
-  [[gnu::noinline]] int eliminate(int64_t entry, T* sides, int64_t columns) {
-    small_ = input(entry, n_);
-    const int64_t n = n_;
-    T* const a = small_.data();
+  /// LU with partial pivoting, into `small_`. The same steps are done to `small_sides_`. Returns the sign of the rows'
+  /// permutation, or 0 for a singular matrix.
+  [[gnu::noinline]] int eliminate(int64_t entry) {
+    const int64_t n = n_, vectors = small_.vectors(), side_vectors = small_sides_.vectors();
+    small_.load(input(entry, n).data(), n, n);
     int sign = 1;
-    for (int64_t k = 0; k < n; ++k) {
+    for (int64_t k = 0; k + 1 < n; ++k) {
       int64_t best = k;
-      for (int64_t i = k + 1; i < n; ++i) best = std::abs(a[i * n + k]) > std::abs(a[best * n + k]) ? i : best;
-      if (best != k) {
-        std::swap_ranges(a + k * n, a + (k + 1) * n, a + best * n);
-        std::swap_ranges(sides + k * columns, sides + (k + 1) * columns, sides + best * columns);
-        sign = -sign;
-      }
-      const T pivot = a[k * n + k];
+      T largest = std::abs(small_(k, k));
       for (int64_t i = k + 1; i < n; ++i) {
-        const T factor = pivot == 0 ? a[i * n + k] : a[i * n + k] /= pivot;
-        subtract_multiple(a + i * n + k + 1, factor, a + k * n + k + 1, n - k - 1);
-        subtract_multiple(sides + i * columns, factor, sides + k * columns, columns);
+        const T size = std::abs(small_(i, k));
+        best = size > largest ? i : best;
+        largest = std::max(largest, size);
+      }
+      if (best != k) small_.swap_rows(k, best), small_sides_.swap_rows(k, best), sign = -sign;
+      const int64_t first = k / Rows::kLanes;
+      const T pivot = small_(k, k) == 0 ? T{1} : small_(k, k);
+      // In the vector that has column k, the lanes before it keep their factors of L, and its own gets one.
+      const Lanes *const top = small_.row(k) + first, places = Rows::places_from(k);
+      const Lanes start = places > 0 ? *top : Lanes{};
+      for (int64_t i = k + 1; i < n; ++i) {
+        const T factor = small_(i, k) / pivot;
+        Lanes* const row = small_.row(i) + first;
+        *row = places == 0 ? Lanes{} + factor : *row - factor * start;
+        subtract_multiple(row + 1, factor, top + 1, vectors - first - 1);
+        subtract_multiple(small_sides_.row(i), factor, small_sides_.row(k), side_vectors);
       }
     }
     return has_zero_pivot(small_) ? 0 : sign;
   }
 
-  [[gnu::noinline]] bool solve_small(int64_t entry) {
-    const int64_t columns = call_.columns;
-    T* const x = output(entry, n_, columns).data();
-    if (eliminate(entry, x, columns) == 0) return false;
-    for (int64_t k = n_ - 1; k >= 0; --k) {
-      const T pivot = small_(k, k);
-#pragma omp simd
-      for (int64_t j = 0; j < columns; ++j) x[k * columns + j] /= pivot;
-      for (int64_t i = 0; i < k; ++i) subtract_multiple(x + i * columns, small_(i, k), x + k * columns, columns);
+  /// Solves for `small_sides_` with one triangle of a square matrix, whose rows are `pitch` apart.
+  [[gnu::noinline]] bool substitute_small(const T* a, int64_t pitch, bool lower) {
+    const int64_t n = n_, vectors = small_sides_.vectors();
+    Lanes* const x = small_sides_.row(0);
+    for (int64_t step = 0; step < n; ++step) {
+      const int64_t k = lower ? step : n - 1 - step, begin = lower ? k + 1 : 0, end = lower ? n : k;
+      const T pivot = a[k * pitch + k];
+      if (pivot == 0) return false;
+      for (int64_t v = 0; v < vectors; ++v) {
+        const Lanes solved = x[k * vectors + v] /= pivot;
+        for (int64_t i = begin; i < end; ++i) x[i * vectors + v] -= a[i * pitch + k] * solved;
+      }
     }
     return true;
+  }
+
+  [[gnu::noinline]] bool solve_small(int64_t entry) {
+    const int64_t columns = sides_count_;
+    T* const out = output(entry, n_, columns).data();
+    small_sides_.load(out, n_, columns);
+    const bool is_regular =
+        call_.op == Linalg::solve
+            ? eliminate(entry) != 0 && substitute_small(&small_(0, 0), small_.vectors() * Rows::kLanes, false)
+            : substitute_small(input(entry, n_).data(), n_, call_.op == Linalg::solve_lower);
+    for (int64_t i = 0; i < n_ && is_regular; ++i) {
+      for (int64_t j = 0; j < columns; ++j) out[i * columns + j] = small_sides_(i, j);
+    }
+    return is_regular;
   }
 
   template <int kMode>
@@ -135,16 +311,15 @@ class Solver {
   }
 
   [[gnu::noinline]] bool determinant(int64_t entry) {
-    const bool is_small = n_ <= kSmall;
-    if (!is_small) lu_.compute(input(entry, n_));
+    if (!is_small_) lu_.compute(input(entry, n_));
     // As a fraction and a power of two, since a partial product may overflow.
-    auto fraction = static_cast<double>(is_small                         ? eliminate(entry, nullptr, 0)
+    auto fraction = static_cast<double>(is_small_                        ? eliminate(entry)
                                         : has_zero_pivot(lu_.matrixLU()) ? 0
                                                                          : lu_.permutationP().determinant());
     int exponent = 0;
     for (int64_t k = 0; k < n_; ++k) {
       int more = 0;
-      fraction = std::frexp(fraction * (is_small ? small_(k, k) : lu_.matrixLU()(k, k)), &more);
+      fraction = std::frexp(fraction * (is_small_ ? small_(k, k) : lu_.matrixLU()(k, k)), &more);
       exponent += more;
     }
     T* out = output(entry, 1, 3).data();
@@ -154,29 +329,24 @@ class Solver {
     return true;
   }
 
-  [[gnu::noinline]] bool qr(int64_t entry) {
-    const int64_t columns = call_.columns, k = std::min(n_, columns);
-    // Eigen squares the entries, so they are first brought near 1 by a power of two.
-    const T largest = input(entry, columns).cwiseAbs().maxCoeff();
-    const T unit = std::isnormal(largest) ? std::ldexp(T{1}, std::ilogb(largest)) : T{1};
-    qr_.compute(input(entry, columns) / unit);
-    matrix_.setIdentity(n_, k);
-    qr_.householderQ().applyThisOnTheLeft(matrix_);
-    auto out = output(entry, n_ + columns, k);
-    out.topRows(n_) = matrix_;
-    matrix_ = qr_.matrixQR().topRows(k).template triangularView<Eigen::Upper>();
-    out.bottomRows(columns) = matrix_.transpose() * unit;
-    return true;
-  }
-
   const LinalgCall& call_;
-  int64_t n_;
+  int64_t n_, sides_count_;
+  bool is_small_;
+  Rows small_, small_sides_;
   Matrix matrix_, sides_;
-  RowMajor small_;
   Eigen::PartialPivLU<Matrix> lu_;
   Eigen::LLT<Matrix> llt_;
-  Eigen::HouseholderQR<Matrix> qr_;
 };
+
+template <class T>
+void qr(const LinalgCall& call, int64_t begin, int64_t end) {
+  const int64_t in_size = call.rows * call.columns,
+                out_size = (call.rows + call.columns) * std::min(call.rows, call.columns);
+  Householder<T> householder(call.rows, call.columns);
+  for (int64_t entry = begin; entry < end; ++entry) {
+    householder.run(static_cast<const T*>(call.a) + entry * in_size, static_cast<T*>(call.out) + entry * out_size);
+  }
+}
 
 }  // namespace
 
@@ -190,10 +360,11 @@ int64_t linalg(const LinalgCall& call) {
   parallel_for(call.batches, parts_for(work, call.batches), [&](int64_t begin, int64_t end, int /*part*/) {
     try {
       backend::with_float(call.dtype, [&]<class T>(T) {
+        if (call.op == Linalg::qr) return qr<T>(call, begin, end);
         Solver<T> solver(call);
         while (begin < end && solver.run(begin)) ++begin;
+        if (begin < end) report(begin);
       });
-      if (begin < end) report(begin);
     } catch (const std::bad_alloc&) {
       report(kLinalgOutOfMemory);
     }

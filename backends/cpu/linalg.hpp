@@ -1,6 +1,6 @@
 #pragma once
 
-// Factorisations and solves, from Eigen. Only the CPU has them, so they are not in the kernel table.
+// Factorisations and solves. Only the CPU has them, so they are not in the kernel table.
 
 #include "../calls.hpp"
 

@@ -16,7 +16,7 @@ namespace {
 using core::Array;
 
 constexpr const char* kOp = "interpolate";
-constexpr int64_t kCachedBytes = 1 << 19;
+constexpr int64_t kCachedBytes = 1 << 19, kNarrow = 8;
 constexpr int kLerp = formula::kernel_of<formula::Lerp>;
 
 /// Resizes one axis of images that are laid out as (count, height, width, channels).
@@ -98,33 +98,41 @@ constexpr tape::Op kInterpolate{"interpolate", [](tape::Backward& pass) {
 
 Tensor resized(const Tensor& x, const Resizing& how) {
   // The images keep their order in memory, which after a convolution has the channels last. With the channels first,
-  // each counts as an image of its own. But narrow rows fill no vectors, so there the channels go last meanwhile, if a
-  // sample can be transposed within the cache.
+  // each counts as an image of its own.
   const int64_t samples = x.shape()[0], channels = x.shape()[1];
-  const int64_t sample_bytes = channels * how.old.height * how.old.width * size_of(x.dtype());
-  const bool channels_last =
-      !x.is_contiguous() || (how.old.width <= 8 && channels >= 16 && sample_bytes <= kCachedBytes);
+  const bool channels_last = !x.is_contiguous();
   const Array from = channels_last ? core::contiguous(x.array().permuted({0, 2, 3, 1}))
                                    : core::reshaped(x.array(), {samples * channels, x.shape()[2], x.shape()[3], 1});
   const int64_t images = from.shape()[0], depth = from.shape()[3];
   const auto [height, width] = how.transposed ? how.old : how.size;
   const Array to({images, height, width, depth}, x.dtype(), from.backend());
-  const AxisResizer down(1, how.old.height, how.size.height, how.options, from);
-  const AxisResizer across(2, how.old.width, how.size.width, how.options, from);
 
   // On the CPU a few images go at a time, so that what lies between the passes stays in the cache.
   const int64_t image_bytes = std::max(from.shape().product(1, 4), to.shape().product(1, 4)) * size_of(x.dtype());
   const int64_t most = x.device().is_cuda() ? images : 1 + kCachedBytes / (image_bytes + 1);
+  // Narrow rows fill no vectors. Meanwhile, the last axis then changes places with that of the images if enough of them
+  // go together, and otherwise the rows do with the columns.
+  const bool is_narrow = depth == 1 && how.old.width <= kNarrow && !x.device().is_cuda();
+  const bool images_last = is_narrow && std::min(most, images) > kNarrow;
+  const bool is_turned = is_narrow && !images_last && how.old.height > kNarrow;
+  const Axes order = images_last ? Axes{3, 1, 2, 0} : is_turned ? Axes{0, 2, 1, 3} : Axes{0, 1, 2, 3};
+  const auto turned = [&](Size2d size) { return is_turned ? Size2d(size.width, size.height) : size; };
+  const Size2d old = turned(how.old), size = turned(how.size);
+  const AxisResizer down(1, old.height, size.height, how.options, from);
+  const AxisResizer across(2, old.width, size.width, how.options, from);
+
   for (int64_t first = 0; first < images && depth > 0; first += most) {
     const int64_t count = std::min(most, images - first);
-    const Array source = from.sliced(0, first, count), target = to.sliced(0, first, count);
+    const Array source = core::contiguous(from.sliced(0, first, count).permuted(order));
+    const Array place = to.sliced(0, first, count).permuted(order);
+    const Array target = place.is_contiguous() ? place : Array(place.shape(), x.dtype(), from.backend());
     // The width is resized first: its runs of memory are the shorter ones, and the images are still small.
-    const Array between({count, how.old.height, how.size.width, depth}, x.dtype(), from.backend());
+    const Array between(source.shape().with(1, old.height).with(2, size.width), x.dtype(), from.backend());
     how.transposed ? down.spread(source, between) : across.resize(source, between);
     how.transposed ? across.spread(between, target) : down.resize(between, target);
+    if (!place.is_contiguous()) core::copy_into(place, target);
   }
   Array result = channels_last ? to.permuted({0, 3, 1, 2}) : core::reshaped(to, {samples, channels, height, width});
-  if (x.is_contiguous()) result = core::contiguous(result);
   return tape::record(kInterpolate, std::move(result), {&x}, {}, how);
 }
 

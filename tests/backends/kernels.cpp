@@ -271,6 +271,45 @@ TEST_CASE("a bad index is found in any thread's share" * doctest::skip(emulated(
   }
 }
 
+TEST_CASE("every loop of gather and scatter_add stops at a bad index") {
+  // Short and long sums, along adjacent and strided lines, and into a table that is much larger or empty.
+  for (const DType dtype : {DType::f32, DType::f64, DType::i64}) {
+    for (const Shape& shape : {Shape{5, 1}, Shape{5, 3}, Shape{70, 1}, Shape{70, 3}}) {
+      for (const int64_t length : {0, 4, 400}) {
+        const Tensor table = zeros(shape.with(0, length), here(dtype)), index = zeros(shape, here(DType::i64));
+        index(-1, -1) = length == 4 ? -(int64_t{1} << 50) : length;
+        CHECK_ERROR(gather(table, 0, index), "out of range");
+        CHECK_ERROR(scatter_add(table, 0, index, ones(shape, here(dtype))), "out of range");
+      }
+    }
+  }
+}
+
+TEST_CASE("long copies, fills and casts reach every element" * doctest::skip(emulated())) {
+  constexpr int64_t kLength = 20'011;
+  for (const DType dtype : {DType::f32, DType::f64, DType::i32, DType::i64, DType::u8}) {
+    const Tensor places = arange(3 * kLength, here(DType::i64)).reshape({3, kLength}), x = (places % 251).to(dtype);
+    for (const int64_t step : {1, 2, 5, 70}) {
+      CHECK(equal(x.slice(1, 1, kLength, step).clone(), places.slice(1, 1, kLength, step) % 251));
+    }
+    CHECK(equal(tril(x, 5000), x * (places % kLength <= arange(3, here(DType::i64)).unsqueeze(1) + 5000).to(dtype)));
+    x.slice(1, 1, kLength).fill_(7);
+    CHECK(equal(x, where(places % kLength == 0, places % 251, 7)));
+  }
+  // Results of this size bypass the cache.
+  const Tensor whole = arange((3 << 20) + 5, here(DType::i32));
+  for (const DType dtype : {DType::f32, DType::f64}) CHECK((whole.to(dtype) == whole).all().item<bool>());
+}
+
+TEST_CASE("integer sums across memory take every row") {
+  for (const int64_t rows : {4, 5, 9, 70}) {
+    for (const int64_t columns : {3, 40}) {
+      const Tensor x = randint(1000, {rows, columns}, here());
+      CHECK(equal(sum(x, 0), sum(x.to(DType::f64), 0)));
+    }
+  }
+}
+
 TEST_CASE("narrow copies and broadcasts keep every bit, and stay inside their rows") {
   for (const int64_t width : {2, 3, 7, 8, 19}) {
     // As doubles, these integers would be signalling NaNs.

@@ -11,11 +11,14 @@ namespace {
 
 using formula::kHugeTerm;
 
+REEL_INLINE bool is_outside(int64_t index, int64_t length) {
+  return static_cast<uint64_t>(index) >= static_cast<uint64_t>(length);
+}
+
 Status check_indices(const IndexCall& call) {
   const auto [outer, length, inner] = call.lines;
   const int64_t count = call.per_element ? outer * call.count * inner : call.count;
-  const auto is_bad = [&, limit = static_cast<uint64_t>(length)](int64_t i)
-                          REEL_LAMBDA { return static_cast<uint64_t>(call.index[i]) >= limit; };
+  const auto is_bad = [&, limit = length](int64_t i) REEL_LAMBDA { return is_outside(call.index[i], limit); };
   bool any_bad = false;
   parallel_for(count, parts_for(count), [&](int64_t begin, int64_t end, int /*part*/) {
     int64_t bad = 0;
@@ -27,6 +30,12 @@ Status check_indices(const IndexCall& call) {
   int64_t first = 0;
   while (!is_bad(first)) ++first;
   return bad_index(call.op, call.index[first], first, length);
+}
+
+/// With one index per element, a pass of its own over them would cost a good part of the whole. So the loops below
+/// check each as they use it. But a write to a user's tensor must not stop half way.
+Status check_indices_first(const IndexCall& call) {
+  return call.per_element && !call.overwrites ? Status::ok : check_indices(call);
 }
 
 /// Calls `visit(table element, picked element)` along two rows, while it loads a row of the table that comes later.
@@ -92,24 +101,31 @@ REEL_INLINE void visit_rows(T* table, T* picked, const T* later, int64_t count, 
 }
 
 /// Calls `visit(table element, picked element)` for each row o * count + j in [begin, end), and column in [left,
-/// right).
+/// right). False if it has stopped at a bad index.
 template <class T, class Visit>
-void visit_pairs(const IndexCall& call, int64_t begin, int64_t end, int64_t left, int64_t right, Visit visit) {
-  const int64_t count = call.count, inner = call.lines.inner;
+bool visit_pairs(const IndexCall& call, int64_t begin, int64_t end, int64_t left, int64_t right, Visit visit) {
+  const int64_t count = call.count, length = call.lines.length, inner = call.lines.inner;
   const int64_t ahead = smaller(ceil_div(4096 / sizeof(T), right - left), 16);
   for (int64_t row = begin, o = begin / count; row < end; ++o) {
     const int64_t first = o * count, last = smaller(end, first + count);
-    T* table = static_cast<T*>(call.table) + o * call.lines.length * inner;
+    T* table = static_cast<T*>(call.table) + o * length * inner;
     T* picked = static_cast<T*>(call.picked);
     const int64_t* index = call.index;
-    if (inner == 1) {
-      const int64_t shift = call.per_element ? 0 : first;
+    if (inner == 1 && !call.per_element) {
 #pragma GCC unroll 4
-      for (; row < last; ++row) visit(table[index[row - shift]], picked[row]);
+      for (; row < last; ++row) visit(table[index[row - first]], picked[row]);
+    } else if (inner == 1) {
+#pragma GCC unroll 4
+      for (; row < last; ++row) {
+        if (is_outside(index[row], length)) return false;
+        visit(table[index[row]], picked[row]);
+      }
     } else if (call.per_element) {
       for (; row < last; ++row) {
-        for (int64_t i = left; i < right; ++i)
-          visit(table[index[row * inner + i] * inner + i], picked[row * inner + i]);
+        for (int64_t i = left, at = row * inner + left; i < right; ++i, ++at) {
+          if (is_outside(index[at], length)) return false;
+          visit(table[index[at] * inner + i], picked[at]);
+        }
       }
     } else {
       const auto table_row = [&](int64_t j) REEL_LAMBDA { return table + index[j - first] * inner + left; };
@@ -119,6 +135,7 @@ void visit_pairs(const IndexCall& call, int64_t begin, int64_t end, int64_t left
       }
     }
   }
+  return true;
 }
 
 /// Adds what AddOrdinary has left out, in sums that may leave the dtype's range on the way.
@@ -150,17 +167,25 @@ int64_t work_of(const IndexCall& call) {
 }
 
 /// scatter of f32 with sums in f64, for one index per element. The columns [left, right) of table `o`.
-bool add_elements_widely(const IndexCall& call, int64_t o, int64_t left, int64_t right) {
+Status add_elements_widely(const IndexCall& call, int64_t o, int64_t left, int64_t right) {
   const int64_t length = call.lines.length, inner = call.lines.inner, count = call.count, width = right - left;
   auto* sums = static_cast<double*>(scratch(length * width * int64_t{sizeof(double)}));
-  if (!sums) return false;
+  if (!sums) return Status::out_of_memory;
   float* table = static_cast<float*>(call.table) + o * length * inner + left;
   const float* picked = static_cast<const float*>(call.picked) + o * count * inner + left;
   const int64_t* index = call.index + (call.per_element ? o * count * inner + left : 0);
+  bool is_bad = false;
   const auto for_terms = [&](auto visit) REEL_LAMBDA {
-    for (int64_t j = 0; j < count && width == 1; ++j) visit(index[j * inner], 0, picked[j * inner]);
+    const auto visit_good = [&](int64_t at, int64_t i) REEL_LAMBDA {
+      if (is_outside(index[at], length)) [[unlikely]] {
+        is_bad = true;
+      } else {
+        visit(index[at], i, picked[at]);
+      }
+    };
+    for (int64_t j = 0; j < count && width == 1; ++j) visit_good(j * inner, 0);
     for (int64_t j = 0; j < count && width > 1; ++j) {
-      for (int64_t i = 0; i < width; ++i) visit(index[j * inner + i], i, picked[j * inner + i]);
+      for (int64_t i = 0; i < width; ++i) visit_good(j * inner + i, i);
     }
   };
   const auto for_entries = [&](auto visit) REEL_LAMBDA {
@@ -179,22 +204,23 @@ bool add_elements_widely(const IndexCall& call, int64_t o, int64_t left, int64_t
   for_entries([&](int64_t sum, int64_t entry) REEL_LAMBDA { sums[sum] = table[entry]; });
   for_terms([&](int64_t k, int64_t i, float term) REEL_LAMBDA { sums[k * width + i] += term; });
   for_entries([&](int64_t sum, int64_t entry) REEL_LAMBDA { table[entry] = static_cast<float>(sums[sum]); });
-  return true;
+  return is_bad ? Status::bad_index : Status::ok;
 }
 
 Status add_elements_widely(const IndexCall& call) {
   constexpr int64_t kColumns = 16;
   const int64_t strips = ceil_div(call.lines.inner, kColumns), pieces = call.lines.outer * strips;
   const int parts = parts_for(work_of(call), pieces);
-  bool starved = false;
+  bool starved = false, met_bad = false;
   parallel_for(pieces, parts, [&](int64_t begin, int64_t end, int /*part*/) {
     for (int64_t piece = begin; piece < end; ++piece) {
       const int64_t left = piece % strips * kColumns;
-      if (!add_elements_widely(call, piece / strips, left, smaller(left + kColumns, call.lines.inner))) {
-        return __atomic_store_n(&starved, true, __ATOMIC_RELAXED);
-      }
+      const Status status = add_elements_widely(call, piece / strips, left, smaller(left + kColumns, call.lines.inner));
+      if (status != Status::ok)
+        return __atomic_store_n(status == Status::bad_index ? &met_bad : &starved, true, __ATOMIC_RELAXED);
     }
   });
+  if (met_bad) return check_indices(call);
   return starved ? Status::out_of_memory : Status::ok;
 }
 
@@ -250,20 +276,22 @@ Status add_rows_widely(const IndexCall& call) {
 }  // namespace
 
 Status gather(const IndexCall& call) {
-  if (const Status status = check_indices(call); status != Status::ok) return status;
+  if (const Status status = check_indices_first(call); status != Status::ok) return status;
   const int64_t rows = call.lines.outer * call.count;
+  bool met_bad = false;
   with_type(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
       parallel_for(rows, parts_for(work_of(call), rows), [&](int64_t begin, int64_t end, int /*part*/) {
-        visit_pairs<T>(call, begin, end, 0, call.lines.inner, Pick{});
+        if (!visit_pairs<T>(call, begin, end, 0, call.lines.inner, Pick{}))
+          __atomic_store_n(&met_bad, true, __ATOMIC_RELAXED);
       });
     }
   });
-  return Status::ok;
+  return met_bad ? check_indices(call) : Status::ok;
 }
 
 Status scatter(const IndexCall& call) {
-  if (const Status status = check_indices(call); status != Status::ok) return status;
+  if (const Status status = check_indices_first(call); status != Status::ok) return status;
   if (!call.overwrites && call.dtype == DType::f32 && call.count > kLongestNarrowSum) {
     if (call.per_element) return add_elements_widely(call);
     if (!has_short_sums(call)) return call.lines.inner == 1 ? add_elements_widely(call) : add_rows_widely(call);
@@ -272,14 +300,17 @@ Status scatter(const IndexCall& call) {
   constexpr int64_t kColumns = 32;
   const int64_t outer = call.lines.outer, inner = call.lines.inner;
   const int64_t pieces = outer > 1 ? outer : ceil_div(inner, kColumns);
-  bool met_huge = false;
+  bool met_huge = false, met_bad = false;
   with_type(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
       parallel_for(pieces, parts_for(work_of(call), pieces), [&](int64_t begin, int64_t end, int /*part*/) {
         const int64_t first = outer > 1 ? begin * call.count : 0, last = outer > 1 ? end * call.count : call.count;
         const int64_t left = outer > 1 ? 0 : begin * kColumns,
                       right = outer > 1 ? inner : smaller(end * kColumns, inner);
-        const auto run = [&](auto visit) { visit_pairs<T>(call, first, last, left, right, visit); };
+        const auto run = [&](auto visit) {
+          if (!visit_pairs<T>(call, first, last, left, right, visit))
+            __atomic_store_n(&met_bad, true, __ATOMIC_RELAXED);
+        };
         if (call.overwrites) return run([](T& table, const T& picked) { table = picked; });
         if constexpr (std::is_floating_point_v<T>) {
           bool met_here = false;
@@ -291,6 +322,7 @@ Status scatter(const IndexCall& call) {
       });
     }
   });
+  if (met_bad) return check_indices(call);
   return met_huge ? with_float(call.dtype, [&]<class T>(T) { return add_huge_terms<T>(call); }) : Status::ok;
 }
 

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kTileElements = 1024;
 constexpr int64_t kSmallestTile = 20;  // Below it, setting a tile up costs more than a walk with longer strides.
+constexpr int64_t kLongRun = 4096;     // From here on, a plain copy or fill is quickest in the C library.
 constexpr int kCopy = formula::kernel_of<formula::Copy>;
 
 struct Tile {
@@ -38,13 +39,36 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
 #pragma omp simd
       for (int64_t c = 0; c < columns; ++c) out[c] = value;
     } else if (out_stride == 1 && columns >= 8 && std::is_same_v<To, From>) {
+      // Loading elements one by one fills the processor's queue before many cache lines are on their way.
+      constexpr int64_t kLine = 64 / sizeof(From), kChunk = 4 * kLine, kAhead = 64 * kLine;
+      int64_t start = 0;
+      for (; start + kChunk <= columns && in_stride <= kLine; start += kChunk) {
+        for (int64_t i = 0; i < kChunk * in_stride; i += kLine) prefetch(in, start * in_stride + kAhead + i);
 #pragma omp simd
-      for (int64_t c = 0; c < columns; ++c) out[c] = convert<To>(in[c * in_stride]);
+        for (int64_t c = start; c < start + kChunk; ++c) out[c] = convert<To>(in[c * in_stride]);
+      }
+#pragma omp simd
+      for (int64_t c = start; c < columns; ++c) out[c] = convert<To>(in[c * in_stride]);
     } else {
 #pragma GCC unroll 4
       for (int64_t c = 0; c < columns; ++c) out[c * out_stride] = convert<To>(in[c * in_stride]);
     }
   }
+}
+
+/// A dense cast to floats, with stores that bypass the cache. `out` is aligned.
+template <class To, class From>
+void stream_cast(To* out, const From* in, int64_t count) {
+  using V = Vec<To>;
+  int64_t start = 0;
+  for (; start + V::kWidth <= count; start += V::kWidth) {
+    To values[V::kWidth];
+#pragma omp simd
+    for (int i = 0; i < V::kWidth; ++i) values[i] = static_cast<To>(in[start + i]);
+    V::load(values).stream(out + start);
+  }
+  finish_streaming();
+  for (; start < count; ++start) out[start] = static_cast<To>(in[start]);
 }
 
 /// Copies into dense rows by whole vectors, if the source allows it. T is any float of the elements' size.
@@ -74,6 +98,10 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
     columns *= rows;
     rows = 1;
   }
+  if (to.dtype == from.dtype && columns >= kLongRun && rows == 1 && to.column_stride == 1 && from.column_stride <= 1) {
+    return row_kernels.function[kCopy][static_cast<int>(to.dtype)](columns, to.data, &from.data,
+                                                                   from.column_stride == 0 ? 1 : 0);
+  }
   if (to.dtype == from.dtype && size_of(to.dtype) > 1 && to.column_stride == 1 &&
       (size_of(to.dtype) == 4 ? move_tile<float> : move_tile<double>)(to, from, rows, columns)) {
     return;
@@ -102,7 +130,9 @@ class Tiling {
       transposes = transposes || (call.in[i].strides[last_] > 1 && call.in[i].strides[last_ - 1] == 1);
     }
     // A squarish tile uses every cache line that a transposed input loads.
-    tile_columns_ = smaller(columns_, transposes ? kTileElements / smaller(rows_, 16) : kTileElements);
+    // A copy needs no buffer, so its tiles may be longer.
+    const int64_t longest = call.kernel == kCopy ? 4 * kLongRun : kTileElements;
+    tile_columns_ = smaller(columns_, transposes ? kTileElements / smaller(rows_, 16) : longest);
     tile_rows_ = tile_columns_ >= kTileElements / 4 && !transposes ? 1 : kTileElements / tile_columns_;
     across_ = ceil_div(columns_, tile_columns_);
     down_ = ceil_div(rows_, tile_rows_);
@@ -187,7 +217,33 @@ MapCall with_rows_from_next_axis(MapCall call) {
   return call;
 }
 
+constexpr int64_t kGrain = 64;  // So that threads share no cache line.
+
+bool is_streamed(const MapCall& call) {
+  bool streams =
+      call.shape[0] * size_of(call.out.dtype) >= kStreamedBytes && reinterpret_cast<uintptr_t>(call.out.data) % 64 == 0;
+  for (int i = 0; i < call.inputs; ++i) streams = streams && call.in[i].data != call.out.data;
+  return streams;
+}
+
+[[gnu::noinline]] Status run_streamed_cast(const MapCall& call) {
+  const int64_t count = call.shape[0];
+  parallel_for(ceil_div(count, kGrain), parts_for(count), [&](int64_t begin, int64_t end, int /*part*/) {
+    const int64_t start = begin * kGrain, length = smaller(end * kGrain, count) - start;
+    with_float(call.out.dtype, [&]<class To>(To) {
+      with_type(call.in[0].dtype, [&]<class From>(From) {
+        stream_cast(static_cast<To*>(call.out.data) + start, static_cast<const From*>(call.in[0].data) + start, length);
+      });
+    });
+  });
+  return Status::ok;
+}
+
 [[gnu::noinline]] Status run_tiled(const MapCall& call) {
+  if (call.kernel == kCopy && call.rank == 1 && is_streamed(call) && is_float(call.out.dtype) &&
+      call.out.strides[0] == 1 && call.in[0].strides[0] == 1) {
+    return run_streamed_cast(call);
+  }
   const int64_t* end = call.shape + call.rank;
   if (call.rank > 2 && end[-1] * end[-2] < kSmallestTile && end[-3] > end[-2]) {
     return run_tiled(with_rows_from_next_axis(call));
@@ -203,11 +259,9 @@ MapCall with_rows_from_next_axis(MapCall call) {
 }
 
 [[gnu::noinline]] Status run_dense_in_parts(const MapCall& call, unsigned repeated) {
-  constexpr int64_t kGrain = 64;  // So that threads share no cache line.
   const int64_t count = call.shape[0], size = size_of(call.dtype);
   const int parts = parts_for(count * row_kernels.cost[call.kernel]);
-  bool streams = count * size >= kStreamedBytes && reinterpret_cast<uintptr_t>(call.out.data) % 64 == 0;
-  for (int i = 0; i < call.inputs; ++i) streams = streams && call.in[i].data != call.out.data;
+  const bool streams = is_streamed(call);
   parallel_for(ceil_div(count, kGrain), parts, [&](int64_t begin, int64_t end, int /*part*/) {
     const int64_t start = begin * kGrain;
     const void* in[kMaxMapInputs];

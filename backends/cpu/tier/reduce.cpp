@@ -227,7 +227,17 @@ struct IntegerReduction {
           const int64_t together = rows_together(length, stride, count), width = together * count;
           A totals[kColumns];
           for (int64_t i = 0; i < width; ++i) totals[i] = x[i];
-          for (int64_t r = together; r < length; r += together) {
+          int64_t r = together;
+          // Several rows at once, so that their loads from memory overlap.
+          for (const int64_t step = together * stride; r + 4 * together <= length; r += 4 * together) {
+            const T* next = x + r * stride;
+#pragma omp simd
+            for (int64_t i = 0; i < width; ++i) {
+              totals[i] = combine(combine(totals[i], combine(next[i], next[step + i])),
+                                  combine(next[2 * step + i], next[3 * step + i]));
+            }
+          }
+          for (; r < length; r += together) {
             const T* next = x + r * stride;
             const int64_t used = smaller(together, length - r) * count;
 #pragma omp simd

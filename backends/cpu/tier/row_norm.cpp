@@ -3,6 +3,7 @@
 #include "../../formulas/norms.hpp"
 #include "kernels.hpp"
 #include "lines.hpp"
+#include "map_rows.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
 namespace {
@@ -12,6 +13,30 @@ template <class T, class Visit>
 REEL_INLINE void for_runs(const RowNormCall& call, int64_t row, Visit visit) {
   const int64_t count = call.length / call.run;
   for (int64_t i = row * count; i < (row + 1) * count; ++i) visit(Along<T>{call.run, i}, i * call.run);
+}
+
+/// As in an elementwise op, a result that is too large for the cache bypasses it, unless it has just been read.
+template <class T>
+REEL_INLINE bool streams_runs(const RowNormCall& call) {
+  constexpr int64_t kSize = sizeof(T), kShortestBytes = 1024;
+  return call.run * kSize >= kShortestBytes && call.rows * call.length * kSize >= kStreamedBytes && !call.accumulate &&
+         call.out != call.grad;
+}
+
+/// Stores `value(cursor)` along a run.
+template <class T, class Value>
+REEL_INLINE void write_run(const RowNormCall& call, T* out, Value value) {
+  using Cursor = typename Along<T>::Cursor;
+  constexpr int64_t kWidth = Vec<T>::kWidth;
+  const int64_t length = call.run;
+  const bool streams = streams_runs<T>(call);
+  int64_t i = streams ? -reinterpret_cast<uintptr_t>(out) % sizeof(Vec<T>) / sizeof(T) : 0;
+  if (i > 0) value(Cursor{0, i}).store(out, i);
+  for (; i + kWidth <= length; i += kWidth) {
+    const Vec<T> whole = value(Cursor{i, kWidth});
+    streams ? whole.stream(out + i) : whole.store(out + i);
+  }
+  if (i < length) value(Cursor{i, length - i}).store(out + i, length - i);
 }
 
 template <class T, class Group>
@@ -30,9 +55,10 @@ void normalise(const RowNormCall& call, const Group& group) {
     for_runs<T>(call, group.position, [&](const Along<T>& run, int64_t first) REEL_LAMBDA {
       const V factor = run.load_positions(weight), shift = run.load_positions(bias);
       const T* in = static_cast<const T*>(call.x) + first;
-      T* out = static_cast<T*>(call.out) + first;
-      run.each([&](auto at) REEL_LAMBDA { at.store(out, fma(standardize(at.load(in)), factor, shift)); });
+      write_run(call, static_cast<T*>(call.out) + first,
+                [&](auto at) REEL_LAMBDA { return fma(standardize(at.load(in)), factor, shift); });
     });
+    if (streams_runs<T>(call)) finish_streaming();
   } else {
     T* out = group.write(static_cast<T*>(call.out), buffer);
     group.each([&](auto at) REEL_LAMBDA {
@@ -146,12 +172,13 @@ void runs_backward(const RowNormCall& call, int64_t row, const Standardizer stan
   for_runs<T>(call, row, [&](const Along<T>& run, int64_t first) REEL_LAMBDA {
     const V factor = run.load_positions(weight);
     const bool accumulates = call.accumulate;
-    run.each([&](auto at) REEL_LAMBDA {
+    write_run(call, out + first, [&](auto at) REEL_LAMBDA {
       const V result =
           standardize.input_grad(at.load(grad + first) * factor, standardize(at.load(x + first)), g_mean, product_mean);
-      at.store(out + first, accumulates ? result + at.load(out + first) : result);
+      return accumulates ? result + at.load(out + first) : result;
     });
   });
+  if (streams_runs<T>(call)) finish_streaming();
 }
 
 template <class T>

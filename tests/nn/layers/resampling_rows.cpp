@@ -110,17 +110,36 @@ TEST_CASE("a vector of zeros has no direction, and a finite gradient") {
   CHECK(isfinite(x.grad()).all().item<bool>());
 }
 
-TEST_CASE("interpolate resizes many narrow channels as it does each alone, and keeps their order in memory") {
+TEST_CASE("interpolate resizes narrow images, many or tall, and keeps their order in memory") {
   manual_seed(0);
-  const Tensor x = randn({2, 19, 5, 3}, here(DType::f64, true)), weights = randn({2, 19, 7, 8}, here(DType::f64));
-  for (const auto mode : {nn::Interpolation::nearest, nn::Interpolation::bilinear}) {
-    const nn::InterpolateOptions options{.size = nn::Size2d(7, 8), .mode = mode};
-    const Tensor y = nn::interpolate(x, options);
-    const Tensor alone = nn::interpolate(x.reshape({38, 1, 5, 3}), options).reshape(y.shape());
-    CHECK(y.is_contiguous());
-    CHECK(close(y, alone, 0, 1e-12));
-    CHECK(close(grad((y * weights).sum(), x), grad((alone * weights).sum(), x), 0, 1e-12));
+  // The last has several pieces of 37 images, and then a shorter one.
+  for (const Shape& shape : {Shape{2, 19, 5, 3}, Shape{1, 3, 40, 2}, Shape{2, 41, 128, 4}}) {
+    const int64_t height = shape[2] * 7 / 4, width = 8;
+    const Tensor x = randn(shape, here(DType::f64, true));
+    const Tensor weights = randn(shape.with(2, height).with(3, width), here(DType::f64));
+    for (const auto mode : {nn::Interpolation::nearest, nn::Interpolation::bilinear}) {
+      const nn::InterpolateOptions options{.size = nn::Size2d(height, width), .mode = mode};
+      const Tensor y = nn::interpolate(x, options),
+                   across = matmul(x.to(Device::cpu()), resizer(shape[3], width, options));
+      const Tensor expected = matmul(resizer(shape[2], height, options).T(), across).to(device());
+      CHECK(y.is_contiguous());
+      CHECK(close(y, expected, 0, 1e-12));
+      CHECK(close(grad((y * weights).sum(), x), grad((expected * weights).sum(), x), 0, 1e-12));
+    }
   }
+}
+
+TEST_CASE("a group norm too large for the cache gives what its samples do alone" * doctest::skip(emulated())) {
+  manual_seed(0);
+  const Tensor x = randn({2, 4, 400'003}, here(DType::f32, true)), upstream = randn(x.shape(), here());
+  const Tensor weight = randn({4}, here()), bias = randn({4}, here());
+  const Tensor y = nn::group_norm(x, 2, weight, bias);
+  const Tensor alone =
+      cat({nn::group_norm(x.slice(0, 0, 1), 2, weight, bias), nn::group_norm(x.slice(0, 1, 2), 2, weight, bias)});
+  CHECK((abs(y - alone) < 1e-5).all().item<bool>());
+  y.backward(upstream);
+  alone.backward(-upstream);
+  CHECK((abs(x.grad()) < 1e-5).all().item<bool>());
 }
 
 TEST_CASE("interpolate resizes a large batch as it does each image, in either order of memory") {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "../../backends/formulas.hpp"
 #include "../../tensor/indexing.hpp"
 #include "creation.hpp"
 #include "elementwise.hpp"
@@ -171,16 +172,23 @@ Tensor scatter(const Tensor& x, Axis axis, const Tensor& index, TensorOrNumber s
 }
 
 Tensor nonzero(const Tensor& x) {
-  Tensor places(core::true_places(x.to(DType::boolean).array()));
-  const Tensor result(Array({places.numel(), x.ndim()}, DType::i64, x.array().backend()));
-  for (int axis = x.ndim() - 1; axis > 0 && places.numel() > 0; --axis) {
-    // Exact, since no tensor has 2^53 elements.
-    Tensor rows = floor(places.to(DType::f64) / x.shape()[axis]).to(DType::i64);
-    result(all(), axis) = std::move(places) - rows * x.shape()[axis];
-    places = std::move(rows);
+  const Array places = core::true_places(x.to(DType::boolean).array());
+  const int64_t count = places.count();
+  if (x.ndim() == 1) return Tensor(core::reshaped(places, {count, 1}));
+  // As in PyTorch, each axis's indices lie together in memory, so no pass below has to skip any.
+  const Array indices({x.ndim(), count}, DType::i64, places.backend());
+  Array rest = core::reshaped(places, {1, count});
+  for (int axis = x.ndim() - 1; axis > 0 && count > 0; --axis) {
+    const Array own = indices.sliced(0, axis, 1), rows = indices.sliced(0, axis - 1, 1);
+    // Exact in f64, since no tensor has 2^53 elements. Storing the quotient rounds it down.
+    const core::MapInput division[] = {rest, core::Number(x.shape()[axis])};
+    core::map_into(rows, formula::kernel_of<formula::Div>, DType::f64, division);
+    const Tensor starts = Tensor(rows) * x.shape()[axis];
+    const core::MapInput difference[] = {rest, starts.array()};
+    core::map_into(own, formula::kernel_of<formula::Sub>, DType::i64, difference);
+    rest = rows;
   }
-  if (x.ndim() > 0) result(all(), 0) = places;
-  return result;
+  return Tensor(indices.transposed(0, 1));
 }
 
 Tensor one_hot(const Tensor& labels, int64_t num_classes) {

@@ -15,6 +15,7 @@ Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& index, const Tensor
 /// The same, but it overwrites. Of repeated indices the last wins, and alone gets a gradient. A number is used for all.
 Tensor scatter(const Tensor& x, Axis axis, const Tensor& index, TensorOrNumber source);
 /// The indices of the true or nonzero elements in row-major order, as a matrix with a column for each axis.
+/// As in PyTorch, it is the columns that are contiguous.
 Tensor nonzero(const Tensor& x);
 /// i64, with a new last axis that is 1 at each label. By default there is a class for the largest label.
 Tensor one_hot(const Tensor& labels, int64_t num_classes = -1);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "../../backends/cpu/threads.hpp"
 #include "apply.hpp"
 #include "creation.hpp"
 #include "merged_axes.hpp"
@@ -95,21 +96,13 @@ Tensor product_of_others(const Tensor& x, int axis, bool after, bool on_tape) {
   return products;
 }
 
-/// Whether every product is far from 0 and from overflow. On a GPU, asking would mean waiting.
-bool is_well_scaled(const Tensor& products) {
-  if (products.device().is_cuda() || products.numel() == 0) return false;
-  program::forbid_replay("it takes the gradient of cumprod");
-  const Tensor sizes = abs(products);
-  return sizes.min().item() > 1e-30 && sizes.max().item() < 1e30;
-}
-
 void prod_backward(Backward& pass) {
   const tape::MergedAxes lines(pass.input_shape(0), pass.attributes<Reduced>().axes);
   Tensor x = lines.merge(pass.input(0));
   // Both scans read one dense copy. Where only a few long lines lie side by side, it has them one after another.
   const int last = x.ndim() - 1;
   const bool is_narrow =
-      x.shape().product(lines.axis() + 1, x.ndim()) < std::min<int64_t>(16, x.shape()[lines.axis()] / 4);
+      x.shape().product(lines.axis() + 1, x.ndim()) < std::min<int64_t>(8, x.shape()[lines.axis()] / 4);
   const int axis = is_narrow ? last : lines.axis();
   const auto turned = [&](const Tensor& y) { return axis == lines.axis() ? y : transpose(y, lines.axis(), last); };
   x = turned(x).contiguous();
@@ -189,12 +182,61 @@ Tensor running_sum(const Tensor& x, Running how) {
   return tape::record(kCumsum, core::scan(ReduceOp::sum, x.array(), how.axis, {.reverse = how.reverse}), {&x}, {}, how);
 }
 
+/// The gradient of cumprod at i is y[i - 1] s[i], where s[i] = grad[i] + x[i + 1] s[i + 1]. This runs that recurrence
+/// in f64, for lines of the shape (outer, length, inner). `in` holds x and then y, and `out` starts as grad.
+template <class T>
+backend::Status cumprod_gradient(const core::HostCall& call) {
+  constexpr int64_t kColumns = 256;
+  const int64_t length = call.shape[1], inner = call.shape[2], count = call.shape.product(0, 3);
+  const int64_t blocks = cpu::ceil_div(inner, kColumns), pieces = call.shape[0] * blocks;
+  const T *const x = static_cast<const T*>(call.in), *const y = x + count;
+  T* const out = static_cast<T*>(call.out);
+  const auto product = [](double a, double b) {
+    const double plain = a * b;
+    if (std::isnan(plain)) [[unlikely]]
+      return a == 0 || b == 0 ? 0 : plain;  // As in absorbing_product.
+    return plain;
+  };
+  cpu::parallel_for(pieces, cpu::parts_for(8 * count, pieces), [&](int64_t begin, int64_t end, int /*part*/) {
+    // Every loop runs backwards, so that the processor can tell which memory comes next.
+    for (int64_t piece = end - 1; piece >= begin; --piece) {
+      const int64_t left = piece % blocks * kColumns, columns = std::min(kColumns, inner - left);
+      const int64_t first = piece / blocks * length * inner + left, last = first + (length - 1) * inner;
+      const auto step = [=](int64_t at, double& carried) {
+        const double sum = out[at] + carried;
+        carried = product(x[at], sum);
+        out[at] = static_cast<T>(at < first + inner ? sum : product(y[at - inner], sum));
+      };
+      if (double carried = 0; columns == 1) {
+        for (int64_t at = last; at >= first; at -= inner) step(at, carried);
+        continue;
+      }
+      double carried[kColumns];
+      std::fill_n(carried, columns, 0);
+      for (int64_t at = last; at >= first; at -= inner) {
+        for (int64_t i = columns - 1; i >= 0; --i) step(at + i, carried[i]);
+      }
+    }
+  });
+  return backend::Status::ok;
+}
+
 void cumprod_backward(Backward& pass) {
   const int axis = pass.attributes<int>();
   const Tensor x = pass.input(0), y = pass.result();
   if (x.ndim() == 0 || x.numel() == 0) return pass.give(0, pass.take_grad());
-  if (!pass.builds_graph() && is_well_scaled(y)) return pass.give(0, running_sum(pass.grad() * y, {axis, true}) / x);
-  // Without dividing: s[i] = grad[i] + x[i + 1] s[i + 1], by doubling the reach of each entry.
+  if (!pass.builds_graph() && !x.device().is_cuda()) {
+    const auto [outer, length, inner] = core::lines_of(x.shape(), axis);
+    const core::Array both({2, outer, length, inner}, y.dtype(), core::cpu_backend());
+    core::copy_into(core::reshaped(both.sliced(0, 0, 1), x.shape()), x.array());
+    core::copy_into(core::reshaped(both.sliced(0, 1, 1), x.shape()), y.array());
+    const bool in_place = tape::owns_grad(pass) && pass.grad().is_contiguous();
+    core::Array result = in_place ? pass.grad().array() : core::clone(pass.grad().array());
+    core::launch(result.backend(), y.dtype() == DType::f32 ? cumprod_gradient<float> : cumprod_gradient<double>,
+                 core::HostCall{"the gradient of cumprod", both.address(), result.address(), {outer, length, inner}});
+    return pass.give(0, std::move(result));
+  }
+  // The same in ops, by doubling the reach of each entry.
   Tensor sums = pass.grad(), factors = moved_along(x, axis, -1, 0);
   for (int64_t reach = 1; reach < x.shape()[axis]; reach *= 2) {
     sums = sums + absorbing_product(moved_along(sums, axis, -reach, 0), factors);

@@ -262,6 +262,20 @@ TEST_CASE("compile: a bad label or index throws as in a plain call, and changes 
   CHECK_ERROR(invert(zeros({2, 2})), "singular");
 }
 
+TEST_CASE("compile: the gradient of cumprod is replayed, with or without zeros") {
+  const auto slope = [](const Tensor& values) {
+    const Tensor x = values.detach().set_requires_grad(true);
+    return grad(square(cumprod(x, 1)).sum(), x);
+  };
+  const auto compiled = compile(slope);
+  for (int call = 0; call < 2 * kCallsToReplay; ++call) {
+    const Tensor x = randn({3, 6, 2}, here());
+    if (call % 3 == 2) x(all(), 2) = 0;
+    CHECK(equal(compiled(x), slope(x)));
+  }
+  CHECK(compiled.replays() > 0);
+}
+
 TEST_CASE("compile: an error leaves what a plain call leaves, and can be caught inside" *
           doctest::skip(device().is_cuda())) {
   struct Net : nn::Module {

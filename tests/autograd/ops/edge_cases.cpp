@@ -159,6 +159,35 @@ TEST_CASE("cumprod has the right gradient at zeros") {
               {{0, 1, 2}, {1, 0, 0}, {2, 0, 0}}));
 }
 
+TEST_CASE("the gradient of cumprod is the same as a recurrence and in ops, and survives extreme products") {
+  manual_seed(0);
+  for (const Shape& shape : {Shape{3, 50, 1}, Shape{2, 9, 257}, Shape{40, 30, 20}}) {
+    const Tensor x = randn(shape, here(DType::f64, true)), weights = randn(shape, here(DType::f64));
+    const Tensor loss = (cumprod(x * (abs(x) > 0.1), 1) * weights).sum();
+    const Tensor in_ops = grad(loss, x, {.create_graph = true});
+    CHECK(close(grad(loss, x), in_ops, 1e-10, 1e-12));
+  }
+  // The second product underflows in f32, so dividing it by its factors would give 0.
+  const Tensor x = make({1e-30, 1e-30, 2.0}).to(DType::f32).set_requires_grad(true);
+  CHECK(close(grad(cumprod(x, 0).sum(), x)[1], 3e-30, 1e-6, 0));
+  const Tensor y = leaf({2.0, 0.0, kInf});
+  CHECK(equal(grad(cumprod(y, 0)[0], y), {1, 0, 0}));
+}
+
+TEST_CASE("nonzero lists the indices in row-major order") {
+  manual_seed(0);
+  for (const Shape& shape : {Shape{50}, Shape{7, 9}, Shape{3, 49, 1, 5}}) {
+    const Tensor mask = rand(shape, here()) < 0.5, indices = nonzero(mask);
+    Tensor places = zeros({indices.size(0)}, here(DType::i64));
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      const Tensor own = indices(all(), axis);
+      CHECK(((own >= 0) & (own < shape[axis])).all().item<bool>());
+      places = places * shape[axis] + own;
+    }
+    CHECK(equal(places, Tensor(arange(mask.numel(), here(DType::i64)).reshape(shape)(mask))));
+  }
+}
+
 TEST_CASE("long rows sort as a stable sort does, and are searched as a count does, in every dtype") {
   manual_seed(0);
   for (const int64_t length : {40, 41, 300}) {
@@ -271,6 +300,40 @@ TEST_CASE("solves and determinants are right on both sides of the size where the
     CHECK(equal(linalg::det(a), 0));
     CHECK_ERROR(linalg::solve(a, x), "singular");
   }
+}
+
+TEST_CASE("small solves take any number of sides, and a triangular one reads only its triangle") {
+  manual_seed(0);
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const int64_t n : {1, 2, 5, 8, 48, 49}) {
+      for (const int64_t sides : {1, 4, 7, 193}) {
+        const Tensor a = randn({2, n, n}, {dtype}) / n + 4 * eye(n), x = randn({2, n, sides}, {dtype});
+        const Tensor ignored = triu(full({n, n}, kNan), 1);
+        const double error = dtype == DType::f32 ? 1e-5 : 1e-13;
+        CHECK(close(linalg::solve(flip(a, 1), matmul(flip(a, 1), x)), x, 0, error));
+        CHECK(close(linalg::solve_triangular(a + ignored, matmul(tril(a), x)), x, 0, error));
+        CHECK(close(linalg::solve_triangular(a + ignored.T(), matmul(triu(a), x), {.upper = true}), x, 0, error));
+      }
+    }
+  }
+}
+
+TEST_CASE("qr gives an orthonormal q and a triangular r, whatever the shape and the rank") {
+  manual_seed(0);
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const Shape& shape : {Shape{3, 1, 1}, Shape{3, 7, 7}, Shape{3, 5, 14}, Shape{3, 1001, 6}, Shape{3, 70, 65}}) {
+      const Tensor a = randn(shape, {dtype});
+      a(1, all(), 0) = 0;
+      a[2] = triu(a[2]);
+      const auto [q, r] = linalg::qr(a);
+      const double error = dtype == DType::f32 ? 1e-5 : 1e-13;
+      CHECK(close(matmul(q, r), a, 0, 4 * error));
+      CHECK(close(matmul(q.transpose(1, 2), q), tile(eye(r.size(1), {dtype}), {3, 1, 1}), 0, error));
+      CHECK(equal(r, triu(r)));
+    }
+  }
+  CHECK(close(linalg::qr(tensor({{1.8e38, 2.4e38}}).T()).r, {{-3e38}}));
+  CHECK(isnan(linalg::qr(tensor({{1.0, kNan}}).T()).r).item<bool>());
 }
 
 TEST_CASE("products and rearrangements say what is wrong with their arguments") {

@@ -98,16 +98,21 @@ Tensor product_of_others(const Tensor& x, int axis, bool after, bool on_tape) {
 
 void prod_backward(Backward& pass) {
   const tape::MergedAxes lines(pass.input_shape(0), pass.attributes<Reduced>().axes);
-  Tensor x = lines.merge(pass.input(0));
-  // Both scans read one dense copy. Where only a few long lines lie side by side, it has them one after another.
-  const int last = x.ndim() - 1;
-  const bool is_narrow =
-      x.shape().product(lines.axis() + 1, x.ndim()) < std::min<int64_t>(8, x.shape()[lines.axis()] / 4);
-  const int axis = is_narrow ? last : lines.axis();
-  const auto turned = [&](const Tensor& y) { return axis == lines.axis() ? y : transpose(y, lines.axis(), last); };
-  x = turned(x).contiguous();
-  Tensor others = lines.unmerge(turned(product_of_others(x, axis, false, pass.builds_graph()) *
-                                       product_of_others(x, axis, true, pass.builds_graph())));
+  const Tensor merged = lines.merge(pass.input(0));
+  // Both scans read one dense copy, in the input's order of memory. But where only a few long lines lie side by side,
+  // it has them one after another.
+  Axes order = merged.array().memory_order();
+  int axis = static_cast<int>(std::ranges::find(order, lines.axis()) - order.begin());
+  const int last = merged.ndim() - 1;
+  int64_t side_by_side = 1;
+  for (int i = axis + 1; i <= last; ++i) side_by_side *= merged.shape()[order[i]];
+  if (side_by_side < std::min<int64_t>(16, merged.shape()[lines.axis()] / 8))
+    std::swap(order[std::exchange(axis, last)], order[last]);
+  const bool is_reordered = !std::ranges::is_sorted(order);
+  const Tensor x = (is_reordered ? permute(merged, order) : merged).contiguous();
+  Tensor others =
+      product_of_others(x, axis, false, pass.builds_graph()) * product_of_others(x, axis, true, pass.builds_graph());
+  others = lines.unmerge(is_reordered ? permute(others, core::inverse_order(order)) : others);
   pass.give(0, scaled(against_input(pass, pass.grad()), std::move(others)));
 }
 

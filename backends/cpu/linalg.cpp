@@ -170,7 +170,7 @@ class Solver {
       : call_(call),
         n_(call.rows),
         sides_count_(call.op == Linalg::determinant ? 0 : call.columns),
-        is_small_(n_ <= kSmall && sides_count_ <= 4 * kSmall && call.op != Linalg::cholesky) {
+        is_small_(n_ <= kSmall && sides_count_ <= 3 * kSmall && call.op != Linalg::cholesky) {
     if (is_small_) small_.reset(n_, n_), small_sides_.reset(n_, sides_count_);
   }
 
@@ -186,7 +186,7 @@ class Solver {
 
  private:
   /// Up to this size, plain elimination and substitution are quicker than Eigen's, which work in blocks.
-  static constexpr int64_t kSmall = 48;
+  static constexpr int64_t kSmall = 64;
 
   using Rows = PaddedRows<T>;
   using Lanes = typename Rows::Lanes;

@@ -33,6 +33,8 @@ class AxisResizer {
         return options.scale_factor ? static_cast<int64_t>(static_cast<double>(i) / *options.scale_factor)
                                     : i * old / size;
       });
+      const int64_t copies = size / old;
+      if (size % old == 0 && options.scale_factor.value_or(copies) == static_cast<double>(copies)) copies_ = copies;
       return;
     }
     const double ratio =
@@ -58,6 +60,13 @@ class AxisResizer {
 
   /// The transpose of `resize`: each pixel is shared out among those that it was made from.
   void spread(const Array& from, const Array& to) const {
+    if (copies_ > 0) {  // The usual case is a sum of neighbours, which needs no indices.
+      const auto [outer, length, inner] = core::lines_of(to.shape(), how_.axis);
+      return core::launch(
+          to.backend(), &core::Backend::reduce,
+          backend::ReduceCall{
+              backend::ReduceOp::sum, to.dtype(), {outer * length, copies_, inner}, from.address(), to.address()});
+    }
     core::fill(to, 0);
     if (!after_.defined()) return core::scatter(how_, to, before_, from);
     const Array share = Array::like(from, from.dtype());
@@ -79,6 +88,7 @@ class AxisResizer {
 
   core::Picking how_;
   Array before_, after_, weights_;  ///< The two pixels that each new one lies between. Nearest has only the first.
+  int64_t copies_ = 0;              ///< Of each old pixel, if nearest makes the same number of all.
 };
 
 /// Resizing is linear, so its backward is its transpose, whose backward is the resizing again.

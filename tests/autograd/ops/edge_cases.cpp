@@ -174,6 +174,19 @@ TEST_CASE("the gradient of cumprod is the same as a recurrence and in ops, and s
   CHECK(equal(grad(cumprod(y, 0)[0], y), {1, 0, 0}));
 }
 
+TEST_CASE("the gradient of prod does not depend on the input's order of memory") {
+  manual_seed(0);
+  for (const Shape& shape : {Shape{40, 3, 2}, Shape{2, 9, 20}}) {
+    const Tensor x = (rand(shape, here(DType::f64)) + 0.5).set_requires_grad(true);
+    for (const Axes& order : {Axes{0, 1, 2}, Axes{2, 0, 1}, Axes{1, 2, 0}}) {
+      for (const Axes& axes : {Axes{0}, Axes{1}, Axes{2}, Axes{0, 2}}) {
+        const Tensor input = x.permute(order), products = prod(input, axes, true);
+        CHECK(close(grad(products.sum(), input), products / input, 1e-12));
+      }
+    }
+  }
+}
+
 TEST_CASE("nonzero lists the indices in row-major order") {
   manual_seed(0);
   for (const Shape& shape : {Shape{50}, Shape{7, 9}, Shape{3, 49, 1, 5}}) {
@@ -290,7 +303,7 @@ TEST_CASE("linear algebra names the matrix at fault") {
 
 TEST_CASE("solves and determinants are right on both sides of the size where their method changes") {
   manual_seed(0);
-  for (const int64_t n : {47, 48, 49, 50}) {
+  for (const int64_t n : {63, 64, 65, 66}) {
     const Tensor lower = tril(randn({n, n}, {DType::f64}) / n, -1) + 2 * eye(n), x = randn({n, 3}, {DType::f64});
     // Reversing the rows makes it pivot, and swaps n / 2 pairs of them.
     const Tensor a = flip(matmul(lower, lower.T()), 0);
@@ -305,7 +318,7 @@ TEST_CASE("solves and determinants are right on both sides of the size where the
 TEST_CASE("small solves take any number of sides, and a triangular one reads only its triangle") {
   manual_seed(0);
   for (const DType dtype : {DType::f32, DType::f64}) {
-    for (const int64_t n : {1, 2, 5, 8, 48, 49}) {
+    for (const int64_t n : {1, 2, 5, 8, 64, 65}) {
       for (const int64_t sides : {1, 4, 7, 193}) {
         const Tensor a = randn({2, n, n}, {dtype}) / n + 4 * eye(n), x = randn({2, n, sides}, {dtype});
         const Tensor ignored = triu(full({n, n}, kNan), 1);

@@ -129,6 +129,29 @@ TEST_CASE("interpolate resizes narrow images, many or tall, and keeps their orde
   }
 }
 
+TEST_CASE("enlarging by a whole factor has the gradient of repeat_interleave, also under vmap") {
+  manual_seed(0);
+  for (const Shape& shape : {Shape{1, 2, 3, 20}, Shape{2, 19, 5, 3}, Shape{1, 3, 40, 2}}) {
+    for (const int factor : {1, 2, 3}) {
+      const auto enlarge = [&](const Tensor& x) { return nn::interpolate(x, {.scale_factor = factor}); };
+      const auto repeat = [&](const Tensor& x) {
+        return repeat_interleave(repeat_interleave(x, factor, 2), factor, 3);
+      };
+      const Tensor x = randn(shape, here(DType::f64, true)), weights = randn(repeat(x).shape(), here(DType::f64));
+      const Tensor expected = grad((repeat(x) * weights).sum(), x);
+      const auto slope = [&](const Tensor& w) {
+        const Tensor own = x.detach().set_requires_grad(true);
+        return grad((enlarge(own) * w).sum(), own);
+      };
+      CHECK(close(slope(weights), expected, 0, 1e-12));
+      CHECK(close(vmap(slope)(stack({weights, -weights})), stack({expected, -expected}), 0, 1e-12));
+    }
+  }
+  // Three pixels become six here too, but not two each.
+  const Tensor x = ones({1, 1, 1, 3}, here(DType::f64, true));
+  CHECK(equal(grad(nn::interpolate(x, {.scale_factor = 2.25}).sum(), x).flatten(), {6, 4, 2}));
+}
+
 TEST_CASE("a group norm too large for the cache gives what its samples do alone" * doctest::skip(emulated())) {
   manual_seed(0);
   const Tensor x = randn({2, 4, 400'003}, here(DType::f32, true)), upstream = randn(x.shape(), here());

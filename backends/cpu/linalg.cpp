@@ -2,6 +2,7 @@
 
 #include <Eigen/Cholesky>
 #include <Eigen/LU>
+#include <Eigen/QR>
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -60,108 +61,6 @@ class PaddedRows {
   int64_t vectors_ = 0;
 };
 
-/// Householder QR. It takes the columns a few at a time, which stay in the cache while all the reflections so far are
-/// applied to them. Eigen's spends most of its time on setting up if the matrix is small, and is slow to compile.
-template <class T>
-class Householder {
- public:
-  Householder(int64_t rows, int64_t columns) : rows_(rows), columns_(columns), k_(std::min(rows, columns)), taus_(k_) {
-    normals_.reset(k_, rows);
-    group_.reset(kGroup, rows);
-  }
-
-  /// Writes Q, and below it the transpose of R.
-  void run(const T* a, T* out) {
-    // The entries are squared, so they are first brought near 1 by a power of two.
-    T largest = 0;
-#pragma omp simd reduction(max : largest)
-    for (int64_t i = 0; i < rows_ * columns_; ++i) largest = std::max(largest, std::abs(a[i]));
-    const int power = std::isnormal(largest) ? std::ilogb(largest) : 0;
-    const T unit = std::ldexp(T{1}, std::min(power, -std::numeric_limits<T>::min_exponent)), shrink = 1 / unit;
-
-    for (int64_t left = 0; left < columns_; left += kGroup) {
-      const int64_t count = std::min(kGroup, columns_ - left);
-      clear_group();
-      for (int64_t i = 0; i < rows_; ++i) {
-        for (int64_t c = 0; c < count; ++c) group_(c, i) = a[i * columns_ + left + c] * shrink;
-      }
-      for (int64_t j = 0; j < std::min(left, k_); ++j) reflect(j);
-      for (int64_t c = 0, j = left; c < count; ++c, ++j) {
-        T* r = out + (rows_ + j) * k_;
-        for (int64_t i = 0; i < k_; ++i) r[i] = i < j ? group_(c, i) * unit : T{};
-        if (j >= k_) continue;
-        r[j] = make_reflection(j, c) * unit;
-        if (c + 1 < count) reflect(j);
-      }
-    }
-    // Q is the product of the reflections, applied to the identity. Later ones would leave these columns as they are.
-    for (int64_t left = 0; left < k_; left += kGroup) {
-      const int64_t count = std::min(kGroup, k_ - left);
-      clear_group();
-      for (int64_t c = 0; c < count; ++c) group_(c, left + c) = 1;
-      for (int64_t j = left + count - 1; j >= 0; --j) reflect(j);
-      for (int64_t i = 0; i < rows_; ++i) {
-        for (int64_t c = 0; c < count; ++c) out[i * k_ + left + c] = group_(c, i);
-      }
-    }
-  }
-
- private:
-  using Rows = PaddedRows<T>;
-  using Lanes = typename Rows::Lanes;
-  static constexpr int64_t kGroup = 4;
-
-  static T total(Lanes v) {
-    if constexpr (Rows::kLanes == 4) return (v[0] + v[2]) + (v[1] + v[3]);
-    return v[0] + v[1];
-  }
-  void clear_group() { std::fill_n(group_.row(0), kGroup * group_.vectors(), Lanes{}); }
-
-  /// Finds the reflection that clears the group's column `c` below row `j`, and returns what it leaves in that row.
-  T make_reflection(int64_t j, int64_t c) {
-    const int64_t first = j / Rows::kLanes, end = group_.vectors();
-    const Lanes *x = group_.row(c), places = Rows::places_from(j), start = places > 0 ? x[first] : Lanes{};
-    Lanes squares = start * start, more{};
-    for (int64_t v = first + 1; v < end; ++v) more += x[v] * x[v], std::swap(squares, more);
-    const T head = group_(c, j), below = total(squares + more);
-    taus_[j] = 0;
-    if (below <= std::numeric_limits<T>::min()) return head;
-    // The sign is LAPACK's: the opposite of the head's, so that their difference does not cancel.
-    const T length = std::sqrt(head * head + below), result = head >= 0 ? -length : length, scale = 1 / (head - result);
-    taus_[j] = (result - head) / result;
-    Lanes* normal = normals_.row(j);
-    normal[first] = places == 0 ? Lanes{} + 1 : start * scale;
-    for (int64_t v = first + 1; v < end; ++v) normal[v] = x[v] * scale;
-    return result;
-  }
-
-  /// x -= tau normal (normal . x), for each column x of the group.
-  [[gnu::noinline]] void reflect(int64_t j) {
-    const T tau = taus_[j];
-    if (tau == 0) return;
-    const int64_t first = j / Rows::kLanes, end = group_.vectors();
-    const Lanes* const normal = normals_.row(j);
-    Lanes *const x = group_.row(0), sums[kGroup] = {};
-    for (int64_t v = first; v < end; ++v) {
-      REEL_UNROLL
-      for (int c = 0; c < kGroup; ++c) sums[c] += normal[v] * x[c * end + v];
-    }
-    T shares[kGroup];
-    REEL_UNROLL
-    for (int c = 0; c < kGroup; ++c) shares[c] = tau * total(sums[c]);
-    for (int64_t v = first; v < end; ++v) {
-      const Lanes along = normal[v];
-      REEL_UNROLL
-      for (int c = 0; c < kGroup; ++c) x[c * end + v] -= shares[c] * along;
-    }
-  }
-
-  int64_t rows_, columns_, k_;
-  std::vector<T> taus_;  ///< 0 where there is nothing to clear.
-  Rows normals_;         ///< Row j is reflection j's, with zeros before place j and a 1 there.
-  Rows group_;           ///< Its rows are columns of the matrix.
-};
-
 /// Works through one thread's share of the batch, in buffers that serve all its matrices.
 template <class T>
 class Solver {
@@ -170,13 +69,14 @@ class Solver {
       : call_(call),
         n_(call.rows),
         sides_count_(call.op == Linalg::determinant ? 0 : call.columns),
-        is_small_(n_ <= kSmall && sides_count_ <= 3 * kSmall && call.op != Linalg::cholesky) {
+        is_small_(n_ <= kSmall && sides_count_ <= 3 * kSmall && call.op != Linalg::cholesky && call.op != Linalg::qr) {
     if (is_small_) small_.reset(n_, n_), small_sides_.reset(n_, sides_count_);
   }
 
   /// False if the matrix is singular, or not positive definite.
   [[gnu::noinline]] bool run(int64_t entry) {
     if (call_.op == Linalg::cholesky) return cholesky(entry);
+    if (call_.op == Linalg::qr) return qr(entry);
     if (call_.op == Linalg::determinant) return determinant(entry);
     if (is_small_) return solve_small(entry);
     if (call_.op == Linalg::solve) return solve(entry);
@@ -329,6 +229,21 @@ class Solver {
     return true;
   }
 
+  [[gnu::noinline]] bool qr(int64_t entry) {
+    const int64_t columns = call_.columns, k = std::min(n_, columns);
+    // Eigen squares the entries, so they are first brought near 1 by a power of two.
+    const T largest = input(entry, columns).cwiseAbs().maxCoeff();
+    const T unit = std::isnormal(largest) ? std::ldexp(T{1}, std::ilogb(largest)) : T{1};
+    qr_.compute(input(entry, columns) / unit);
+    matrix_.setIdentity(n_, k);
+    qr_.householderQ().applyThisOnTheLeft(matrix_);
+    auto out = output(entry, n_ + columns, k);
+    out.topRows(n_) = matrix_;
+    matrix_ = qr_.matrixQR().topRows(k).template triangularView<Eigen::Upper>();
+    out.bottomRows(columns) = matrix_.transpose() * unit;
+    return true;
+  }
+
   const LinalgCall& call_;
   int64_t n_, sides_count_;
   bool is_small_;
@@ -336,17 +251,8 @@ class Solver {
   Matrix matrix_, sides_;
   Eigen::PartialPivLU<Matrix> lu_;
   Eigen::LLT<Matrix> llt_;
+  Eigen::HouseholderQR<Matrix> qr_;
 };
-
-template <class T>
-void qr(const LinalgCall& call, int64_t begin, int64_t end) {
-  const int64_t in_size = call.rows * call.columns,
-                out_size = (call.rows + call.columns) * std::min(call.rows, call.columns);
-  Householder<T> householder(call.rows, call.columns);
-  for (int64_t entry = begin; entry < end; ++entry) {
-    householder.run(static_cast<const T*>(call.a) + entry * in_size, static_cast<T*>(call.out) + entry * out_size);
-  }
-}
 
 }  // namespace
 
@@ -360,7 +266,6 @@ int64_t linalg(const LinalgCall& call) {
   parallel_for(call.batches, parts_for(work, call.batches), [&](int64_t begin, int64_t end, int /*part*/) {
     try {
       backend::with_float(call.dtype, [&]<class T>(T) {
-        if (call.op == Linalg::qr) return qr<T>(call, begin, end);
         Solver<T> solver(call);
         while (begin < end && solver.run(begin)) ++begin;
         if (begin < end) report(begin);

@@ -113,8 +113,7 @@ struct Patch {
     const Tile<T> a_tile(0), b_tile(1);
     __syncthreads();
     V zero = 0;  // Or NaN.
-    REEL_EACH (i)
-      REEL_EACH (j) zero = fma(a.at[i][j], V(0), zero);
+    REEL_EACH_OF (i, kPatch * kPatch) zero = fma(a.at[i / kPatch][i % kPatch], V(0), zero);
     REEL_EACH (i)
       REEL_EACH_OF (p, kPatch / kSize) {
         Pack<T> pack;

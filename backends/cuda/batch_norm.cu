@@ -146,7 +146,7 @@ REEL_KERNEL void map_channels(const BatchNormCall __grid_constant__ call, const 
     maps[c] = all_maps[deal.channel(mine.group, c)];
   }
   deal.template for_packs<kBackward, T>(
-      call, mine.group, mine.slot, INT64_MAX, [&](int64_t offset, const auto& x, const auto& grad) {
+      call, mine.group, mine.slot, INT64_MAX, [&](int64_t offset, const auto& x, [[maybe_unused]] const auto& grad) {
         Pack<T, kSize> results;
         REEL_EACH_OF (c, kSize) {
           const V normal = standardize[c](x.at[c]), gain = maps[c].gain, shift = maps[c].offset;

@@ -75,7 +75,7 @@ struct Cursor {
   }
 
   int64_t line_of(Cell cell) const {
-    return 1 + std::count_if(text.data(), cell.data(), [&](auto& c) { return ends_line(&c); });
+    return 1 + std::ranges::count_if(text.substr(0, cell.data() - text.data()), [&](auto& c) { return ends_line(&c); });
   }
   std::string cite(Cell cell) const { return core::text("{} on line {}", excerpt(cell), line_of(cell)); }
   template <class... Args>

@@ -144,7 +144,7 @@ TEST_CASE("enlarging by a whole factor has the gradient of repeat_interleave, al
         return grad((enlarge(own) * w).sum(), own);
       };
       CHECK(close(slope(weights), expected, 0, 1e-12));
-      CHECK(close(vmap(slope)(stack({weights, -weights})), stack({expected, -expected}), 0, 1e-12));
+      CHECK(close(vmap(slope, stack({weights, -weights})), stack({expected, -expected}), 0, 1e-12));
     }
   }
   // Three pixels become six here too, but not two each.

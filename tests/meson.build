@@ -59,6 +59,7 @@ test_sources = files(
   'properties/random_program.cpp',
   'properties/replays.cpp',
   'properties/threads.cpp',
+  'properties/zero_gradients.cpp',
   'pytorch/core_test.cpp',
   'pytorch/fixture.cpp',
   'pytorch/image_test.cpp',

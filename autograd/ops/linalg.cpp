@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "../../backends/cpu/linalg.hpp"
+#include "apply.hpp"
 #include "creation.hpp"
 #include "elementwise.hpp"
 #include "indexing.hpp"
@@ -53,8 +54,9 @@ DType check_matrices(const char* op, tape::Inputs inputs, bool is_square = true)
 backend::Status factorize(const core::HostCall& call) {
   const auto kind = static_cast<Linalg>(call.numbers[0]);
   const Shape batch = batch_of(call.shape);
-  const int64_t entry = cpu::linalg({kind, static_cast<DType>(call.numbers[1]), batch.product(0, batch.rank()),
-                                     call.shape[batch.rank()], call.numbers[2], call.in, call.out});
+  const int64_t entry =
+      cpu::linalg({kind, static_cast<DType>(call.numbers[1]), batch.product(0, batch.rank()), call.shape[batch.rank()],
+                   call.numbers[2], call.in, call.out, call.numbers[3] != 0});
   if (entry == cpu::kLinalgOutOfMemory) fail("{}: out of memory", call.text);
   if (entry == cpu::kAllSucceeded) return backend::Status::ok;
   throw_unfit(call.text, batch, entry,
@@ -62,7 +64,7 @@ backend::Status factorize(const core::HostCall& call) {
                                        : "is singular, to the precision of its dtype");
 }
 
-void run(const char* op, Linalg kind, const Array& a, int64_t columns, const Array& out) {
+void run(const char* op, Linalg kind, const Array& a, int64_t columns, const Array& out, bool zero_absorbs = false) {
   if (a.count() == 0 || out.count() == 0) return;
   const Array dense = core::contiguous(a, out.dtype());
   core::launch(out.backend(), factorize,
@@ -70,25 +72,27 @@ void run(const char* op, Linalg kind, const Array& a, int64_t columns, const Arr
                               dense.address(),
                               out.address(),
                               a.shape(),
-                              {static_cast<int>(kind), static_cast<int>(out.dtype()), columns}});
+                              {static_cast<int>(kind), static_cast<int>(out.dtype()), columns, zero_absorbs}});
 }
 
 struct Solving {
   Linalg kind;
-  const char* op;  ///< What the user called.
+  const char* op;             ///< What the user called.
+  bool zero_absorbs = false;  ///< For gradients; see LinalgCall.
 };
 
 Tensor solve_matrices(const Tensor& a, const Tensor& b, Solving how);
 
 void solve_backward(Backward& pass) {
-  const auto [kind, op] = pass.attributes<Solving>();
+  const Solving how = pass.attributes<Solving>();
+  const Linalg kind = how.kind;
   const Linalg mirrored = kind == Linalg::solve         ? kind
                           : kind == Linalg::solve_lower ? Linalg::solve_upper
                                                         : Linalg::solve_lower;
-  const Tensor of_b = solve_matrices(transposed(pass.input(0)), pass.grad(), {mirrored, op});
+  const Tensor of_b = solve_matrices(transposed(pass.input(0)), pass.grad(), {mirrored, how.op, true});
   pass.give(1, of_b);
   if (!pass.wants(0)) return;
-  const Tensor of_a = -matmul(of_b, transposed(pass.result()));
+  const Tensor of_a = -absorbing_matmul(of_b, transposed(pass.result()));
   pass.give(0, kind == Linalg::solve ? of_a : kind == Linalg::solve_lower ? tril(of_a) : triu(of_a));
 }
 
@@ -104,7 +108,7 @@ Tensor solve_matrices(const Tensor& a, const Tensor& b, Solving how) {
   }
   Array x(with_matrix(batch, n, columns), core::promote(a.dtype(), b.dtype()), core::cpu_backend());
   core::copy_into(x, b.array());
-  run(how.op, how.kind, a.array().expanded(with_matrix(batch, n, n)), columns, x);
+  run(how.op, how.kind, a.array().expanded(with_matrix(batch, n, n)), columns, x, how.zero_absorbs);
   return tape::record(kSolve, std::move(x), {&a, &b}, {.inputs = input_bit(0), .result = a.requires_grad()}, how);
 }
 
@@ -124,17 +128,13 @@ Tensor checked_solve(const Tensor& a, const Tensor& b, Solving how) {
   return with_sides(how.op, a, b, [&](const Tensor& sides) { return solve_matrices(a, sides, how); });
 }
 
-Tensor inverse_for(const char* op, const Tensor& a) {
-  return solve_matrices(a, expand(identity_like(a), a.shape()), {Linalg::solve, op});
-}
-
 /// The symmetric matrix that has the lower triangle of `x`.
 Tensor mirrored_lower(const Tensor& x) { return tril(x) + transposed(tril(x, -1)); }
 
 void cholesky_backward(Backward& pass) {
   const Tensor upper = transposed(pass.result());
-  const Solving how{Linalg::solve_upper, "cholesky"};
-  const Tensor half = solve_matrices(upper, mirrored_lower(matmul(upper, pass.grad())) / 2, how);
+  const Solving how{Linalg::solve_upper, "cholesky", true};
+  const Tensor half = solve_matrices(upper, mirrored_lower(absorbing_matmul(upper, pass.grad())) / 2, how);
   pass.give(0, solve_matrices(upper, transposed(half), how));
 }
 
@@ -152,16 +152,21 @@ Tensor cofactors(const Tensor& a) {
 
 Tensor per_matrix(const Tensor& x) { return x(ellipsis(), newaxis(), newaxis()); }
 
+/// The transpose of each matrix's inverse, times that matrix's factor.
+Tensor scaled_inverse(const char* op, const Tensor& factors, const Tensor& a) {
+  return solve_matrices(transposed(a), scaled(identity_like(a), per_matrix(factors)), {Linalg::solve, op, true});
+}
+
 void det_backward(Backward& pass) {
   const Tensor a = pass.input(0), value = pass.result();
   if (a.numel() == 0) return pass.give(0, zeros_like(a));
   program::forbid_replay("it takes the gradient of det");
-  const Tensor slope = value.all().item<bool>() ? per_matrix(value) * transposed(inverse_for("det", a)) : cofactors(a);
-  pass.give(0, per_matrix(pass.grad()) * slope);
+  pass.give(0, value.all().item<bool>() ? scaled_inverse("det", scaled(pass.grad(), value), a)
+                                        : scaled(per_matrix(pass.grad()), cofactors(a)));
 }
 
 void slogdet_backward(Backward& pass) {
-  pass.give(0, per_matrix(pass.grad()) * transposed(inverse_for("the gradient of slogdet", pass.input(0))));
+  pass.give(0, scaled_inverse("the gradient of slogdet", pass.grad(), pass.input(0)));
 }
 
 /// Of each matrix: its sign, the logarithm of its size, and the determinant itself.
@@ -184,14 +189,15 @@ void qr_backward(Backward& pass) {
   const int64_t rows = pass.input_shape(0)[pass.grad().ndim() - 2], k = pass.grad().size(-1);
   const auto [q, r] = unpacked(pass.result(), rows);
   const auto [of_q, of_r] = unpacked(pass.grad(), rows);
+  const auto times = absorbing_matmul;
   // A wide matrix is a square one, and beside it columns that are q times the rest of r.
   const Tensor square = slice(r, -1, 0, k), of_rest = slice(of_r, -1, k, INT64_MAX);
   const bool is_wide = of_rest.size(-1) > 0;
-  const Tensor total = is_wide ? of_q + matmul(q, matmul(slice(r, -1, k, INT64_MAX), transposed(of_rest))) : of_q;
-  const Tensor mixed = matmul(square, transposed(slice(of_r, -1, 0, k))) - matmul(transposed(total), q);
-  const Tensor first = transposed(solve_matrices(square, transposed(total + matmul(q, mirrored_lower(mixed))),
-                                                 {Linalg::solve_upper, "the gradient of qr"}));
-  pass.give(0, is_wide ? cat({first, matmul(q, of_rest)}, -1) : first);
+  const Tensor total = is_wide ? of_q + times(q, times(slice(r, -1, k, INT64_MAX), transposed(of_rest))) : of_q;
+  const Tensor mixed = times(square, transposed(slice(of_r, -1, 0, k))) - times(transposed(total), q);
+  const Tensor first = transposed(solve_matrices(square, transposed(total + times(q, mirrored_lower(mixed))),
+                                                 {Linalg::solve_upper, "the gradient of qr", true}));
+  pass.give(0, is_wide ? cat({first, times(q, of_rest)}, -1) : first);
 }
 
 constexpr tape::Op kCholesky{"cholesky", cholesky_backward};
@@ -209,7 +215,7 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, TriangularOptions opti
 
 Tensor inverse(const Tensor& a) {
   check_matrices("inverse", {&a});
-  return inverse_for("inverse", a);
+  return solve_matrices(a, expand(identity_like(a), a.shape()), {Linalg::solve, "inverse"});
 }
 
 Tensor cholesky(const Tensor& a) {

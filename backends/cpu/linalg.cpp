@@ -78,6 +78,7 @@ class Solver {
     if (call_.op == Linalg::cholesky) return cholesky(entry);
     if (call_.op == Linalg::qr) return qr(entry);
     if (call_.op == Linalg::determinant) return determinant(entry);
+    if (call_.zero_absorbs && (output(entry, n_, sides_count_).array() == 0).all()) return true;
     if (is_small_) return solve_small(entry);
     if (call_.op == Linalg::solve) return solve(entry);
     return call_.op == Linalg::solve_lower ? solve_triangular<Eigen::Lower>(entry)

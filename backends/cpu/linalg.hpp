@@ -22,6 +22,7 @@ struct LinalgCall {
   int64_t batches, rows, columns;
   const void* a;
   void* out;
+  bool zero_absorbs;  ///< Right-hand sides that are all 0 give 0, even if their matrix is singular or has a NaN.
 };
 
 inline constexpr int64_t kAllSucceeded = -1, kLinalgOutOfMemory = -2;

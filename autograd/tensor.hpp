@@ -258,6 +258,12 @@ class Tensor {
   Tensor any(const Axes& axes = {}, bool keepdim = false) const;
   Tensor all(const Axes& axes = {}, bool keepdim = false) const;
   Tensor cumsum(Axis axis) const;
+  Tensor cumprod(Axis axis) const;
+  Tensor softmax(Axis axis = -1) const;
+  Tensor log_softmax(Axis axis = -1) const;
+  Tensor argsort(Axis axis = -1, bool descending = false) const;
+  Tensor gather(Axis axis, const Tensor& index) const;
+  Tensor index_select(Axis axis, const Tensor& index) const;
   Topk topk(int64_t k, Axis axis = -1, bool largest = true) const;
   [[nodiscard]] Tensor reshape(const Shape& shape) const;
   [[nodiscard]] Tensor transpose(Axis a, Axis b) const;

@@ -200,6 +200,26 @@ void qr_backward(Backward& pass) {
   pass.give(0, is_wide ? cat({first, times(q, of_rest)}, -1) : first);
 }
 
+/// `r` is from the QR factorisation of matrices with this many rows.
+void require_full_rank(const Tensor& r, int64_t rows) {
+  const auto throw_if_any = [](const core::HostCall& call) {
+    const std::span flags(static_cast<const bool*>(call.in), call.numbers[0]);
+    const auto first = std::ranges::find(flags, true);
+    if (first == flags.end()) return backend::Status::ok;
+    throw_unfit(call.text, call.shape, first - flags.begin(), "does not have full rank, to the precision of its dtype");
+  };
+  const auto refuse = [&](const Tensor& is_lacking) {
+    const Array flags = core::contiguous(is_lacking.any(-1).array());
+    core::launch(flags.backend(), +throw_if_any,
+                 core::HostCall{"lstsq", flags.address(), nullptr, flags.shape(), {flags.count()}});
+  };
+  refuse(diagonal(r, 0, -2, -1) == 0);
+  // Once the columns have length 1, a column of the inverse is as long as the errors in the matrix are magnified.
+  const Tensor inverse = solve_matrices(r / r.norm(-2, true), identity_like(r), {Linalg::solve_upper, "lstsq"});
+  const double noise = (r.dtype() == DType::f32 ? FLT_EPSILON : DBL_EPSILON) * 2 * std::sqrt(rows);
+  refuse(inverse.norm(-2) >= 1 / noise);
+}
+
 constexpr tape::Op kCholesky{"cholesky", cholesky_backward};
 constexpr tape::Op kDet{"det", det_backward};
 constexpr tape::Op kSlogdet{"slogdet", slogdet_backward};
@@ -248,18 +268,7 @@ Tensor lstsq(const Tensor& a, const Tensor& b) {
   const Tensor tall = (is_wide ? transposed(a) : a).to(dtype);
   const QR factors = qr(tall);
   const Tensor &q = factors.q, &r = factors.r;
-  // An entry of r's diagonal is the part of its column that the columns before it do not explain.
-  const double noise = (dtype == DType::f32 ? FLT_EPSILON : DBL_EPSILON) * 4 * std::sqrt(tall.size(-2));
-  const Tensor values(r.array()), lacking = (abs(diagonal(values, 0, -2, -1)) <= noise * values.norm(-2)).any(-1);
-  const auto require_none = [](const core::HostCall& call) {
-    const std::span flags(static_cast<const bool*>(call.in), call.numbers[0]);
-    const auto first = std::ranges::find(flags, true);
-    if (first == flags.end()) return backend::Status::ok;
-    throw_unfit(call.text, call.shape, first - flags.begin(), "does not have full rank, to the precision of its dtype");
-  };
-  const Array flags = core::contiguous(lacking.array());
-  core::launch(flags.backend(), +require_none,
-               core::HostCall{"lstsq", flags.address(), nullptr, flags.shape(), {flags.count()}});
+  require_full_rank(Tensor(r.array()), tall.size(-2));
   return with_sides("lstsq", a, b, [&](const Tensor& sides) {
     if (is_wide) return matmul(q, solve_matrices(transposed(r), sides, {Linalg::solve_lower, "lstsq"}));
     return solve_matrices(r, matmul(transposed(q), sides), {Linalg::solve_upper, "lstsq"});

@@ -79,6 +79,12 @@ Tensor Tensor::stddev(const Axes& axes, bool keepdim, VarianceOptions options) c
   return reel::stddev(*this, axes, keepdim, options);
 }
 Tensor Tensor::cumsum(Axis axis) const { return reel::cumsum(*this, axis); }
+Tensor Tensor::cumprod(Axis axis) const { return reel::cumprod(*this, axis); }
+Tensor Tensor::softmax(Axis axis) const { return reel::softmax(*this, axis); }
+Tensor Tensor::log_softmax(Axis axis) const { return reel::log_softmax(*this, axis); }
+Tensor Tensor::argsort(Axis axis, bool descending) const { return reel::argsort(*this, axis, descending); }
+Tensor Tensor::gather(Axis axis, const Tensor& index) const { return reel::gather(*this, axis, index); }
+Tensor Tensor::index_select(Axis axis, const Tensor& index) const { return reel::index_select(*this, axis, index); }
 Topk Tensor::topk(int64_t k, Axis axis, bool largest) const { return reel::topk(*this, k, axis, largest); }
 
 Tensor Tensor::reshape(const Shape& shape) const { return reel::reshape(*this, shape); }

@@ -101,15 +101,35 @@ class Solver {
     return {static_cast<T*>(call_.out) + entry * rows * columns, rows, columns};
   }
 
-  /// Rounding seldom leaves a singular matrix an exact zero. So a pivot also counts as one if it is no larger than the
-  /// rounding error of the sum that gave it, which does not depend on how rows and columns are scaled.
-  bool has_zero_pivot(auto& factors) const {
+  /// Rounding seldom leaves a singular matrix an exact zero. So the pivot that has lost most digits by cancellation
+  /// also counts as one if it is within its rounding error. Neither test depends on how rows and columns are scaled.
+  bool has_zero_pivot(auto& lu) const {
+    int64_t worst = -1;
+    T least = sizeof(T) == 4 ? 3e-2 : 1e-6;
     for (int64_t k = 0; k < n_; ++k) {
+      if (lu(k, k) == 0) return true;
       T terms = 0;
-      for (int64_t j = 0; j < k; ++j) terms += std::abs(factors(k, j) * factors(j, k));
-      if (std::abs(factors(k, k)) <= 2 * std::numeric_limits<T>::epsilon() * terms && std::isfinite(terms)) return true;
+      for (int64_t j = 0; j < k; ++j) terms += std::abs(lu(k, j) * lu(j, k));
+      if (std::abs(lu(k, k)) < least * terms && std::isfinite(terms)) least = std::abs(lu(k, k)) / terms, worst = k;
     }
-    return false;
+    return worst >= 0 && std::abs(lu(worst, worst)) <= 4 * pivot_error(lu, worst);
+  }
+
+  /// Pivot k is y L U x, where y is row k of the inverse of L, x is column k of the inverse of U, and both are scaled
+  /// to end in 1. Each term of that sum has a rounding error of its own, and those add up as a random walk does.
+  [[gnu::noinline]] static long double pivot_error(auto& lu, int64_t k) {
+    std::vector<long double> x(k + 1, 1), y(k + 1, 1);
+    long double variance = 0;
+    for (int64_t j = k - 1; j >= 0; --j) {
+      long double right = 0, left = 0, right_squares = 0, left_squares = 0;
+      for (int64_t i = j + 1; i <= k; ++i) {
+        const long double u = lu(j, i) * x[i], l = y[i] * lu(i, j);
+        right += u, right_squares += u * u, left += l, left_squares += l * l;
+      }
+      x[j] = -right / lu(j, j), y[j] = -left;
+      variance += (right * right + right_squares) * (left * left + left_squares);
+    }
+    return std::numeric_limits<T>::epsilon() * std::sqrt(variance);
   }
 
   static void subtract_multiple(Lanes* row, T factor, const Lanes* other, int64_t count) {
@@ -232,16 +252,22 @@ class Solver {
 
   [[gnu::noinline]] bool qr(int64_t entry) {
     const int64_t columns = call_.columns, k = std::min(n_, columns);
-    // Eigen squares the entries, so they are first brought near 1 by a power of two.
-    const T largest = input(entry, columns).cwiseAbs().maxCoeff();
-    const T unit = std::isnormal(largest) ? std::ldexp(T{1}, std::ilogb(largest)) : T{1};
-    qr_.compute(input(entry, columns) / unit);
+    // Eigen squares the entries, so each column is first brought near 1 by a power of two.
+    matrix_ = input(entry, columns);
+    units_.resize(columns);
+    for (int64_t j = 0; j < columns; ++j) {
+      const T largest = matrix_.col(j).cwiseAbs().maxCoeff();
+      units_[j] = std::isnormal(largest) ? std::ldexp(T{1}, std::ilogb(largest)) : T{1};
+      matrix_.col(j) /= units_[j];
+    }
+    qr_.compute(matrix_);
     matrix_.setIdentity(n_, k);
     qr_.householderQ().applyThisOnTheLeft(matrix_);
     auto out = output(entry, n_ + columns, k);
     out.topRows(n_) = matrix_;
-    matrix_ = qr_.matrixQR().topRows(k).template triangularView<Eigen::Upper>();
-    out.bottomRows(columns) = matrix_.transpose() * unit;
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t i = 0; i < k; ++i) out(n_ + j, i) = i <= j ? qr_.matrixQR()(i, j) * units_[j] : T{};
+    }
     return true;
   }
 
@@ -250,6 +276,7 @@ class Solver {
   bool is_small_;
   Rows small_, small_sides_;
   Matrix matrix_, sides_;
+  std::vector<T> units_;
   Eigen::PartialPivLU<Matrix> lu_;
   Eigen::LLT<Matrix> llt_;
   Eigen::HouseholderQR<Matrix> qr_;

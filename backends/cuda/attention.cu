@@ -300,7 +300,7 @@ struct Differentiated {
       REEL_EACH (j) {
         V &weight = kByKey ? weights.at[j][i] : weights.at[i][j], &grad = kByKey ? grads.at[j][i] : grads.at[i][j];
         weight = formula::relative_weight(query.score(j, weight), top) * inverse;
-        grad = formula::softmax_grad(grad * query.factors[j], weight, dot) * query.scale;
+        grad = formula::score_grad(grad * query.factors[j], weight, dot) * query.scale;
         weight = weight * query.factors[j];
       }
     }

@@ -30,6 +30,13 @@ REEL_INLINE V inverse_weight_sum(V sum) {
   return select(sum == 0, 0, 1 / sum);
 }
 
+/// The gradient of a score. `dot` is the query's output times that output's gradient. If one key has all the weight,
+/// `g` equals `dot` but was summed in another order, and large keys would magnify the difference of their roundings.
+template <class V>
+REEL_INLINE V score_grad(V g, V weight, V dot) {
+  return select(weight == 1, 0, softmax_grad(g, weight, dot));
+}
+
 }  // namespace reel::detail::formula
 
 namespace reel::detail::backend {

@@ -27,6 +27,7 @@ void add_table_options(CLI::App& app, Options& options) {
   };
   add("--label", options.label, "COLUMN", "The column to predict, by name or number; by default, the last");
   add("--ignore", options.ignore, "COLUMN", "Columns to leave out");
+  add("--categorical", options.categorical, "COLUMN", "Columns that are categories, though they look like numbers");
   add("--delimiter", options.delimiter, "CHAR", "What separates cells, if that is unclear")->check(check_character);
   add("--decimal", options.decimal, "CHAR", "The decimal mark, if that is unclear")->check(check_character);
   const auto add_header_flag = [&](const char* name, bool header, const char* help) {

@@ -23,7 +23,7 @@ struct Options {
 
   // For a table. What is empty is left to read_csv.
   std::string label;
-  std::vector<std::string> ignore;
+  std::vector<std::string> ignore, categorical;
   std::string delimiter;
   std::string decimal;
   std::optional<bool> header;

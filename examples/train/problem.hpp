@@ -54,6 +54,7 @@ inline reel::data::Splits split_by_class(const reel::data::Dataset& all, int64_t
 inline reel::data::Table read_table(const std::string& path, const reel::data::CsvOptions& format) {
   constexpr std::pair<std::string_view, std::string_view> kFlags[] = {{"read_csv: ", ""},
                                                                       {"`ignore`", "--ignore"},
+                                                                      {"`categorical`", "--categorical"},
                                                                       {"`header`", "--header or --no-header"},
                                                                       {"`delimiter`", "--delimiter"},
                                                                       {"`decimal`", "--decimal"},
@@ -90,7 +91,8 @@ inline Problem load_table(const Options& options) {
                                 .dtype = reel::DType::f64,
                                 .header = options.header,
                                 .skip_lines = options.skip_lines,
-                                .missing = reel::data::Missing::nan};
+                                .missing = reel::data::Missing::nan,
+                                .categorical = options.categorical};
   if (!options.delimiter.empty()) format.delimiter = options.delimiter[0];
   if (!options.decimal.empty()) format.decimal = options.decimal[0];
   const reel::data::Table table = read_table(options.data, format);

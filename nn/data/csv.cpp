@@ -39,15 +39,21 @@ class TableReader {
     columns_.resize(names_.size()), first_numbers_.resize(names_.size());
     for (const std::string& name : names_) {
       // As a feature, row names would give the labels of a sorted table away.
-      const bool is_index =
-          name == "Unnamed: 0" || name.starts_with("Unnamed: 0.") || (name.empty() && has_header_ && roles_.empty());
+      const bool is_index = name == "Unnamed: 0" || name.starts_with("Unnamed: 0.") || name == "...1" ||
+                            (name.empty() && has_header_ && roles_.empty());
       roles_.push_back(is_index ? Role::ignored : name.empty() ? Role::blank : Role::feature);
     }
     for (const std::string& name : options_.ignore) roles_[find_column(name)] = Role::ignored;
-    // Rows that are to be predicted come without their label.
+    // Rows that are to be predicted come without their label. A row of empty cells is then a sample too, since its
+    // loss would shift all later predictions.
     const auto is_label = [&](Cell name) { return same_word(name, options_.label); };
-    if (!takes_label || !has_header_ || std::ranges::any_of(names_, is_label)) choose_label();
+    in_.keeps_empty_cells = takes_label && has_header_ &&
+                            (std::ranges::none_of(names_, is_label) || std::ranges::any_of(options_.ignore, is_label));
+    if (!in_.keeps_empty_cells) choose_label();
     if (options_.like) follow(*options_.like);
+    for (const std::string& name : options_.categorical) {
+      if (const std::size_t i = find_column(name); !options_.like) columns_[i].kind = Labels::classes;
+    }
     for (std::size_t i = 0, slot = 0; i < roles_.size(); ++i) {
       if (roles_[i] == Role::feature) columns_[i].slot = slot++;
       if (roles_[i] == Role::feature && !options_.like) order_.push_back(i);
@@ -201,8 +207,9 @@ class TableReader {
       if (options_.like) in_.fail_at(words[0], i, "{} is text, but `like` has numbers here", excerpt(words[0]));
       if (!number.empty() || columns_[i].kind == Labels::numbers ||
           2 * std::ranges::count_if(words, is_quantity) >= std::ssize(words))
-        in_.fail_at(words[0], i, "{} is not a plain, finite number{}. {} For a title, set `skip_lines`.",
-                    excerpt(words[0]), number.empty() ? "" : ", as " + in_.cite(number) + " is", advice(i));
+        in_.fail_at(words[0], i, "{} is not a plain, finite number{}. {}{} For a title, set `skip_lines`.",
+                    excerpt(words[0]), number.empty() ? "" : ", as " + in_.cite(number) + " is", advice(i),
+                    i == label_ ? "" : " For categories, add it to `categorical`.");
     }
     for (std::size_t i = 0; i < columns_.size() && options_.missing == data::Missing::error; ++i) {
       if (const Cell gap = columns_[i].gap; gap.data() != nullptr)
@@ -233,12 +240,13 @@ class TableReader {
       std::ranges::sort(sorted = names, {}, [&](Cell c) { return std::pair(are_numbers ? number_in(c) : 0, c); });
       sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
     }
-    std::unordered_map<Cell, std::size_t> places;
-    for (std::size_t place = 0; const Cell category : column.categories) places[category] = place++;
+    std::unordered_map<std::string, std::size_t> places;
+    for (std::size_t place = 0; const Cell category : column.categories) places[without_slips(category)] = place++;
     for (std::size_t k = 0; k < names.size(); ++k) {
-      if (!places.contains(names[k]))
+      const auto place = places.find(without_slips(names[k]));
+      if (place == places.end())
         in_.fail_at(column.words[k], i, "`like` has no {} {}", i == label_ ? "class" : "category", excerpt(names[k]));
-      column.places.push_back(places[names[k]]);
+      column.places.push_back(place->second);
     }
   }
 

@@ -57,6 +57,9 @@ struct CsvOptions {
   /// What an empty cell, `NA` and the like become.
   Missing missing = Missing::error;
 
+  /// Columns that are categories whatever they hold, such as codes or `<18`, by name or number.
+  std::vector<std::string> categorical = {};
+
   /// An earlier table, such as the training rows. The result has its features and classes, in its order. Columns are
   /// matched by name, and a category or class that it lacks is an error.
   std::optional<Table> like = {};

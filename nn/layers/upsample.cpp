@@ -24,21 +24,20 @@ class AxisResizer {
  public:
   AxisResizer(int axis, int64_t old, int64_t size, const InterpolateOptions& options, const Array& model)
       : how_{kOp, axis, false} {
+    // As in PyTorch, an axis that keeps its size is copied, whatever the factor.
+    const std::optional<double> factor = size == old ? std::nullopt : options.scale_factor;
     const auto places = [&](auto place) {
       return tabulated<int64_t>(size, model, [&](int64_t i) { return std::min<int64_t>(place(i), old - 1); });
     };
     if (options.mode == Interpolation::nearest) {
       // A whole ratio of sizes is taken exactly, since its rounding could give the pixel before.
-      before_ = places([&](int64_t i) {
-        return options.scale_factor ? static_cast<int64_t>(static_cast<double>(i) / *options.scale_factor)
-                                    : i * old / size;
-      });
+      before_ = places(
+          [&](int64_t i) { return factor ? static_cast<int64_t>(static_cast<double>(i) / *factor) : i * old / size; });
       const int64_t copies = size / old;
-      if (size % old == 0 && options.scale_factor.value_or(copies) == static_cast<double>(copies)) copies_ = copies;
+      if (size % old == 0 && factor.value_or(copies) == static_cast<double>(copies)) copies_ = copies;
       return;
     }
-    const double ratio =
-        options.scale_factor ? 1 / *options.scale_factor : static_cast<double>(old) / static_cast<double>(size);
+    const double ratio = factor ? 1 / *factor : static_cast<double>(old) / static_cast<double>(size);
     const auto source = [&](int64_t i) {
       if (!options.align_corners) return std::max(0.0, (static_cast<double>(i) + 0.5) * ratio - 0.5);
       return static_cast<double>(i * (old - 1)) / static_cast<double>(std::max<int64_t>(size - 1, 1));
@@ -152,12 +151,12 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   if (options.mode == Interpolation::bilinear) tape::common_float(kOp, {&x});
   if (x.ndim() != 4 || x.shape().product(2, 4) == 0)
     core::fail("{}: expected images of shape (N, C, H, W), got {}", kOp, x.shape());
-  if (options.size.has_value() == options.scale_factor.has_value())
-    core::fail("{}: give either size or scale_factor", kOp);
+  const bool has_size = options.size != Size2d(0);
+  if (has_size == options.scale_factor.has_value()) core::fail("{}: give either size or scale_factor", kOp);
   const auto scaled_size = [&](int axis) {
     return backend::convert<int64_t>(static_cast<double>(x.shape()[axis]) * options.scale_factor.value_or(0));
   };
-  const Size2d size = options.size.value_or(Size2d(scaled_size(2), scaled_size(3)));
+  const Size2d size = has_size ? options.size : Size2d(scaled_size(2), scaled_size(3));
   if (size.height < 1 || size.width < 1)
     core::fail("{}: the result would have {} by {} pixels", kOp, size.height, size.width);
   core::checked_count(kOp, {x.shape()[0], x.shape()[1], size.height, size.width});

@@ -11,7 +11,7 @@ enum class Interpolation : uint8_t { nearest, bilinear };
 
 /// Give either `size` or `scale_factor`.
 struct InterpolateOptions {
-  std::optional<Size2d> size = {};
+  Size2d size = 0;
   std::optional<double> scale_factor = {};
   Interpolation mode = Interpolation::nearest;
   /// For bilinear: whether the centres of the corner pixels stay in place, and not the edges of the image.

@@ -96,7 +96,7 @@ void Optimizer::stage_load(const core::SavedState& state, const Naming& naming, 
     if (found == state.end() || found->second.shape != shape) {
       core::fail(
           "{}: the state has no '{}' of shape {}. It must come from the same kind of optimizer, over parameters of the "
-          "same names.",
+          "same names, and have a momentum if this one does.",
           name_, key, shape);
     }
     ++used;
@@ -153,7 +153,10 @@ void Optimizer::stage_load(const core::SavedState& state, const Naming& naming, 
     }
   }
   if (used != state.size())
-    core::fail("{}: the state has {} entries, but this optimizer only {}", name_, state.size(), used);
+    core::fail(
+        "{}: the state has {} entries, but this optimizer only {}. It needs the same groups and parameters, and a "
+        "momentum if that had one.",
+        name_, state.size(), used);
 }
 
 }  // namespace reel::optim

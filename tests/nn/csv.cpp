@@ -56,6 +56,8 @@ TEST_CASE("a table as people save it gives the same result as a clean one") {
 TEST_CASE("the row names of pandas and R are no feature") {
   for (const char* text : {
            ",a,b,Kind\n0,1.5,-2,rose\n1,30,0.25,iris\n2,1200,5,rose\n",
+           "...1,a,b,Kind\n1,1.5,-2,rose\n2,30,0.25,iris\n3,1200,5,rose\n",
+           "a\tb\tKind\n1\t1.5\t-2\trose\n2\t30\t0.25\tiris\n3\t1200\t5\trose\n",
            ",Unnamed: 0,a,b,Kind\n0,0,1.5,-2,rose\n1,1,30,0.25,iris\n2,2,1200,5,rose\n",
            "\"\";\"a\";\"b\";\"Kind\"\n\"1\";1,5;-2;\"rose\"\n\"2\";30;0,25;\"iris\"\n\"3\";1200;5;\"rose\"\n",
            "\"a\" \"b\" \"Kind\"\n\"1\" 1.5 -2 \"rose\"\n\"2\" 30 0.25 \"iris\"\n\"3\" 1200 5 \"rose\"\n",
@@ -112,6 +114,27 @@ TEST_CASE("a table that is read like an earlier one has its features and classes
   for (const auto& fault : cases) CHECK_ERROR(parse_csv(fault.first, {.like = train}), fault.second);
   CHECK_ERROR(parse_csv(text, {.ignore = {"size"}, .like = train}), "no column of its own for the feature 'size'");
   CHECK_ERROR(parse_csv("x,y\n1,2\n", {.like = parse_csv("x,x,y\n1,2,3\n")}), "no column of its own");
+}
+
+TEST_CASE("rows that are to be predicted keep their places, and may spell a category in other letter case") {
+  const data::Table train = parse_csv("a,b,kind\n1,Yes,cat\n,,\n2,No,dog\n");
+  CHECK(equal(train.y, {0, 1}));
+  for (const auto& [text, ignore] :
+       {std::pair{"a,b\n,\n3,YES\n\n,\n4,no\n", Names{}}, {"a,b,kind\n,,\n3,YES,\n,,\n4,no,\n", Names{"kind"}}}) {
+    const data::Table rows = parse_csv(text, {.ignore = ignore, .missing = data::Missing::nan, .like = train});
+    CHECK(equal(where(isnan(rows.x), -1, rows.x), {{-1, -1, -1}, {3, 0, 1}, {-1, -1, -1}, {4, 1, 0}}));
+    CHECK(!rows.y.defined());
+  }
+  CHECK_ERROR(parse_csv("a,b\n3,Yes\n,\n4,No\n", {.like = train}), "line 3, column 1: the value is missing");
+}
+
+TEST_CASE("a column is categories on request, whatever it holds") {
+  const std::string text = "net,children,deck,y\n4G,0,10,1\n3G,3+,2,0\n4G,0,2,1\n";
+  CHECK_ERROR(parse_csv(text), "For categories, add it to `categorical`.");
+  const data::Table table = parse_csv(text, {.categorical = {"net", "children", "3"}});
+  CHECK(table.feature_names == Names{"net=3G", "net=4G", "children=0", "children=3+", "deck=2", "deck=10"});
+  CHECK(equal(table.x, {{0, 1, 1, 0, 0, 1}, {1, 0, 0, 1, 1, 0}, {0, 1, 1, 0, 1, 0}}));
+  CHECK(equal(parse_csv(text, {.like = table}).x, table.x));
 }
 
 TEST_CASE("an earlier table decides whether numbers are classes, and needs the same columns if they have no names") {

@@ -107,7 +107,7 @@ class ScoreTile {
       for (const int64_t seen = visible(r); j < seen; j += V::kWidth) {
         const V weight = formula::relative_weight(V::load(row + j), top) * inverse;
         const V factor = drops ? V::load(factors + j) : V(1);
-        (formula::softmax_grad(V::load(grad_row + j) * factor, weight, dot) * scale).store(grad_row + j);
+        (formula::score_grad(V::load(grad_row + j) * factor, weight, dot) * scale).store(grad_row + j);
         (weight * factor).store(row + j);
       }
       for (; j < keys_; j += V::kWidth) V(0).store(row + j), V(0).store(grad_row + j);

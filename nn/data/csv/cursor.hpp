@@ -20,6 +20,8 @@ struct Cursor {
   Cell text, source;  ///< `source` is how messages name the text.
   const char *at = text.data(), *end = at + text.size();
   char delimiter = ',', decimal = 0;  ///< `decimal` is 0 until the mark is certain.
+  bool keeps_empty_cells =
+      false;  ///< Whether a row of only delimiters counts. Spreadsheets write those for blank rows.
 
   bool ends_cell(const char* p) const { return p == end || *p == delimiter || *p == '\n' || *p == '\r'; }
   /// Whether a line ends with this byte. CRLF ends with its second.
@@ -29,6 +31,7 @@ struct Cursor {
   bool next_row() {
     for (const char* p = at; p != end; p += Cell(p, end).starts_with("\"\"") ? 2 : 1) {
       if (*p == '\n' || *p == '\r') at = p + 1;
+      if (*p == delimiter && keeps_empty_cells) return true;
       if (!ends_cell(p) && *p != ' ' && *p != '\t' && !Cell(p, end).starts_with("\"\"")) return true;
     }
     return false;

@@ -15,7 +15,7 @@ inline bool holds_delimiter(Cell cell) { return cell.find_first_of(kDelimiters) 
 
 /// One of the top rows, which decide the layout.
 struct Row {
-  const char* start;
+  const char *start, *stop = start;
   std::vector<Cell> cells = {};
   /// Spreadsheets pad rows with empty cells, so a row fits any width from `used` to the number of its cells.
   std::size_t used = 0, filled = 0;
@@ -29,7 +29,7 @@ inline void read_top_rows(Cursor in, std::vector<Row>& rows) {
     do {
       if (!row.cells.emplace_back(in.cell(row.cells.size())).empty()) row.used = row.cells.size(), ++row.filled;
     } while (in.at != in.end && *std::exchange(in.at, in.at + 1) == in.delimiter);
-    cells += row.cells.size();
+    cells += row.cells.size(), row.stop = in.at;
   }
 }
 
@@ -111,9 +111,12 @@ inline std::pair<std::vector<std::string>, bool> read_header(Cursor& in, const d
   auto top = std::ranges::find_if(rows, is_full);
   if (top == rows.end()) top = rows.begin();
   FirstRow first = judge_first({top, rows.end()});
+  // R's write.table has no name above the row names, which it quotes or counts.
+  const bool is_counted = in.delimiter == '\t' && rows.size() > 2 && rows[1][0] == "1" && rows[2][0] == "2" &&
+                          std::ranges::none_of(rows[0].cells, is_value);
   if (top == rows.begin() + 1 && first != FirstRow::names && options.header != false && rows[0].filled > 1 &&
-      rows[0].cells.size() + 1 == width && *rows[0].start == '"' && *top->start == '"') {
-    --top, first = FirstRow::names;  // R's write.table quotes its names, and has none above the row names.
+      rows[0].cells.size() + 1 == width && (is_counted || (*rows[0].start == '"' && *top->start == '"'))) {
+    --top, first = FirstRow::names;
     top->cells.emplace(top->cells.begin(), top->start, 0), ++top->used;
   }
   // The label's name gives the header away, even below wide titles or among names that are numbers.
@@ -140,7 +143,7 @@ inline std::pair<std::vector<std::string>, bool> read_header(Cursor& in, const d
   }
   const Rows data(top + (has_header ? 1 : 0), rows.end());
   if (data.empty()) fail("{}: it has a header, but no rows of data", in.source);
-  in.at = data[0].start;
+  in.at = has_header ? top->stop : top->start;
   std::vector<std::string> names(std::max(width, has_header ? top->used : 0));
   for (std::size_t i = 0; i < names.size(); ++i) {  // A column that holds nothing gets no name.
     const bool is_empty = std::ranges::all_of(data, [&](const Row& row) { return row[i].empty(); });

@@ -301,6 +301,24 @@ TEST_CASE("linear algebra names the matrix at fault") {
   if (device().is_cuda()) CHECK_ERROR(linalg::det(eye(2, here())), "runs on the CPU");
 }
 
+TEST_CASE("a singular matrix is refused though rounding leaves it no pivot of 0, and a badly scaled one is not") {
+  manual_seed(0);
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const int64_t n : {3, 10, 50, 80}) {
+      for (int trial = 0; trial < 20; ++trial) {
+        const Tensor scales = pow(2.0, randint(-30, 30, {n})).to(dtype), b = ones({n}, {dtype});
+        const Tensor singular = matmul(randint(-9, 10, {n, n - 1}, {dtype}), randint(-9, 10, {n - 1, n}, {dtype}));
+        CHECK_ERROR(linalg::solve(singular, b), "is singular");
+        CHECK_ERROR(linalg::lstsq(singular * scales, b), "does not have full rank");
+        CHECK(equal(linalg::det(singular * scales), 0));
+        const Tensor regular = randn({n, n}, {dtype}) + n * 2 * eye(n), x = linalg::solve(regular, b);
+        CHECK(close(linalg::solve(regular * scales, b) * scales, x, 1e-4, 1e-6));
+        CHECK(close(linalg::lstsq(regular * scales, b) * scales, x, 1e-4, 1e-6));
+      }
+    }
+  }
+}
+
 TEST_CASE("solves and determinants are right on both sides of the size where their method changes") {
   manual_seed(0);
   for (const int64_t n : {63, 64, 65, 66}) {

@@ -25,6 +25,17 @@ TEST_CASE("attention survives huge scores, and passes NaN on") {
   CHECK(equal(scaled_dot_product_attention(q, k, v, {.mask = make({1, 2, -1, 0})}), {{2.}, {10.}, {2.}, {kNan}}));
 }
 
+TEST_CASE("a query that gives one key all its weight has no gradient, however large the keys are") {
+  manual_seed(0);
+  for (const int64_t keys : {5, 300}) {
+    const Tensor q = (1e4 * randn({4, 24}, here())).set_requires_grad();
+    const Tensor k = (1e4 * randn({keys, 24}, here())).set_requires_grad(), v = 1e4 * randn({keys, 24}, here());
+    const Tensors slopes = grad(nn::scaled_dot_product_attention(q, k, v), {q, k}, {.grad_outputs = {randn_like(q)}});
+    CHECK(equal(slopes[0], zeros_like(q)));
+    CHECK(equal(slopes[1], zeros_like(k)));
+  }
+}
+
 TEST_CASE("attention reads heads where they lie, and saves no scores") {
   constexpr int64_t kLength = 70;
   const Tensor packed = noise({2, kLength, 3, 2, 4}, true);

@@ -25,7 +25,7 @@ Tensor resizer(int64_t from, int64_t to, const nn::InterpolateOptions& options) 
 }
 
 Row interpolate_row(const std::string& name, nn::Interpolation mode, bool align_corners) {
-  const nn::InterpolateOptions options{.size = nn::Size2d(5, 7), .mode = mode, .align_corners = align_corners};
+  const nn::InterpolateOptions options{.size = {5, 7}, .mode = mode, .align_corners = align_corners};
   return {"interpolate, " + name,
           [](int64_t n) { return Inputs{{{2, 2, 3, n}}}; },
           [=](In x) { return nn::interpolate(x[0], options); },
@@ -118,7 +118,7 @@ TEST_CASE("interpolate resizes narrow images, many or tall, and keeps their orde
     const Tensor x = randn(shape, here(DType::f64, true));
     const Tensor weights = randn(shape.with(2, height).with(3, width), here(DType::f64));
     for (const auto mode : {nn::Interpolation::nearest, nn::Interpolation::bilinear}) {
-      const nn::InterpolateOptions options{.size = nn::Size2d(height, width), .mode = mode};
+      const nn::InterpolateOptions options{.size = {height, width}, .mode = mode};
       const Tensor y = nn::interpolate(x, options),
                    across = matmul(x.to(Device::cpu()), resizer(shape[3], width, options));
       const Tensor expected = matmul(resizer(shape[2], height, options).T(), across).to(device());
@@ -169,7 +169,7 @@ TEST_CASE("interpolate resizes a large batch as it does each image, in either or
   manual_seed(0);
   const Tensor x = randn({5, 3, 40, 50}, here(DType::f64, true)), weights = randn({5, 3, 90, 110}, here(DType::f64));
   for (const auto mode : {nn::Interpolation::nearest, nn::Interpolation::bilinear}) {
-    const nn::InterpolateOptions options{.size = nn::Size2d(90, 110), .mode = mode};
+    const nn::InterpolateOptions options{.size = {90, 110}, .mode = mode};
     const Tensor on_cpu = x.to(Device::cpu());
     const Tensor expected = matmul(resizer(40, 90, options).T(), matmul(on_cpu, resizer(50, 110, options)));
     const Tensor expected_gradient = grad((expected.to(device()) * weights).sum(), x);

@@ -290,7 +290,8 @@ int64_t linalg(const LinalgCall& call) {
     for (int64_t known = first_failure; entry < known && !first_failure.compare_exchange_weak(known, entry);) {
     }
   };
-  const int64_t work = call.batches * (2000 + call.rows * call.rows * (call.rows + call.columns));
+  const int64_t set_up = call.op == Linalg::qr || call.op == Linalg::cholesky ? 2000 : 500;  // Eigen's is slow.
+  const int64_t work = call.batches * (set_up + call.rows * call.rows * (call.rows + call.columns));
   parallel_for(call.batches, parts_for(work, call.batches), [&](int64_t begin, int64_t end, int /*part*/) {
     try {
       backend::with_float(call.dtype, [&]<class T>(T) {

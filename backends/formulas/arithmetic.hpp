@@ -123,7 +123,7 @@ struct AbsorbingCrossTerm {
 
 /// From the nearer end, so that both ends are hit.
 struct Lerp {
-  static constexpr Traits traits{"lerp", 3, {kC, kC, kA | kB}};
+  static constexpr Traits traits{"lerp", 3, {kC, kC, kA | kB}, Domain::floats, 2};
   REEL_FORMULA value(V a, V b, V w) { return select(w < 0.5, a + scaled(w, b - a), b - scaled(1 - w, b - a)); }
   REEL_FORMULA grad_a(V g, V w) { return scaled(g, 1 - w); }
   REEL_FORMULA grad_b(V g, V w) { return scaled(g, w); }

@@ -25,16 +25,19 @@ REEL_INLINE V moving_average(V average, V beta, V sample, V rest) {
 /// sqrt(weight_a a^2 + weight_b b^2), though the squares themselves may not fit the dtype. Averages of squares are kept
 /// as their roots, which fit whenever the gradients do. The result is never denormal, which would be slow.
 template <class V>
-REEL_INLINE V root_of_squares(V a, V weight_a, V b, V weight_b) {
+REEL_INLINE V root_of_squares(V a, V weight_a, V b, V weight_b, V eps) {
   constexpr double kLarge = SinglePrecision<V> ? 0x1p40 : 0x1p400, kUnit = SinglePrecision<V> ? 0x1p85 : 0x1p700;
+  const auto squares = [&]() REEL_LAMBDA { return moving_average(a, weight_a * a, b, weight_b * b); };
+  // A root is added to eps before it is used. Beside a usual eps, one whose square underflows is as good as 0.
+  const auto is_eps_tiny = eps < (SinglePrecision<V> ? 0x1p-33 : 0x1p-400);
+  if (const V sum = squares(); !any(sum > select(is_eps_tiny, -1, V(kLarge * kLarge)))) [[likely]]
+    return sqrt(sum);
   const V size = abs(a) + abs(b);
-  const auto large = size > kLarge, small = size < 1 / kLarge;
-  if (!any(large | (small & (size > 0)))) [[likely]]
-    return sqrt(fma(weight_a * a, a, weight_b * b * b));
+  const auto large = size > kLarge, small = (size < 1 / kLarge) & is_eps_tiny;
   const V unit = select(large, 1 / kUnit, select(small, kUnit, V(1)));
   a = a * unit, b = b * unit;
-  const V root = sqrt(fma(weight_a * a, a, weight_b * b * b)) * select(large, kUnit, select(small, 1 / kUnit, V(1)));
-  return select((root < V::kSmallestNormal) & (size > 0), V::kSmallestNormal, root);
+  const V root = sqrt(squares()) * select(large, kUnit, select(small, 1 / kUnit, V(1)));
+  return select(small & (root < V::kSmallestNormal) & (size > 0), V::kSmallestNormal, root);
 }
 
 /// Bit i of `kRoots` says that state i is the root of an average of squares.
@@ -62,7 +65,7 @@ struct AdamRule {
   template <class V>
   REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
     state[0] = moving_average(state[0], s.beta1, g, s.rest1);
-    state[1] = root_of_squares(state[1], s.beta2, g, s.rest2);
+    state[1] = root_of_squares(state[1], s.beta2, g, s.rest2, s.eps);
     // The decay joins the update before p is rounded. On its own, it may be less than half of p's last digit.
     p = p - (s.lr * divided(state[0], fma(state[1], s.correction, s.eps)) + scaled(s.decay, p));
   }
@@ -73,7 +76,7 @@ struct RmspropRule {
   static constexpr int kStates = 2, kRoots = 0b10;
   template <class V>
   REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
-    state[1] = root_of_squares(state[1], s.beta2, g, s.rest2);
+    state[1] = root_of_squares(state[1], s.beta2, g, s.rest2, s.eps);
     state[0] = moving_average(state[0], s.beta1, divided(g, state[1] + s.eps), V(1));
     p = p - s.lr * state[0];
   }
@@ -84,10 +87,10 @@ struct AdadeltaRule {
   static constexpr int kStates = 2, kRoots = 0b11;
   template <class V>
   REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
-    state[1] = root_of_squares(state[1], s.beta2, g, s.rest2);
-    const V delta =
-        divided(g, root_of_squares(state[1], V(1), s.eps, V(1))) * root_of_squares(state[0], V(1), s.eps, V(1));
-    state[0] = root_of_squares(state[0], s.beta2, delta, s.rest2);
+    state[1] = root_of_squares(state[1], s.beta2, g, s.rest2, s.eps);
+    const V delta = divided(g, root_of_squares(state[1], V(1), s.eps, V(1), s.eps)) *
+                    root_of_squares(state[0], V(1), s.eps, V(1), s.eps);
+    state[0] = root_of_squares(state[0], s.beta2, delta, s.rest2, s.eps);
     p = p - s.lr * delta;
   }
 };

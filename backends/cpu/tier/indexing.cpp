@@ -226,10 +226,13 @@ Status add_elements_widely(const IndexCall& call) {
 
 /// Whether no row of the table gets so many terms that an f32 sum would lose digits. Needs one index per row.
 bool has_short_sums(const IndexCall& call) {
-  auto* counts = static_cast<int32_t*>(scratch(call.lines.length * int64_t{sizeof(int32_t)}));
-  for (int64_t j = 0; counts && j < call.count; ++j) counts[call.index[j]] = 0;
-  for (int64_t j = 0; counts && j < call.count; ++j) {
-    if (++counts[call.index[j]] > kLongestNarrowSum) return false;
+  static_assert(kLongestNarrowSum < UINT8_MAX);
+  const int64_t *const index = call.index, count = call.count, length = call.lines.length;
+  auto* counts = static_cast<uint8_t*>(scratch(length));
+  if (counts && length <= 64 * count) __builtin_memset(counts, 0, length);
+  for (int64_t j = 0; counts && length > 64 * count && j < count; ++j) counts[index[j]] = 0;
+  for (int64_t j = 0; counts && j < count; ++j) {
+    if (++counts[index[j]] > kLongestNarrowSum) return false;
   }
   return counts != nullptr;
 }

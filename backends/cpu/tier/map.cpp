@@ -56,21 +56,6 @@ void convert_tile(const Tile& to, const Tile& from, int64_t rows, int64_t column
   }
 }
 
-/// A dense cast to floats, with stores that bypass the cache. `out` is aligned.
-template <class To, class From>
-void stream_cast(To* out, const From* in, int64_t count) {
-  using V = Vec<To>;
-  int64_t start = 0;
-  for (; start + V::kWidth <= count; start += V::kWidth) {
-    To values[V::kWidth];
-#pragma omp simd
-    for (int i = 0; i < V::kWidth; ++i) values[i] = static_cast<To>(in[start + i]);
-    V::load(values).stream(out + start);
-  }
-  finish_streaming();
-  for (; start < count; ++start) out[start] = static_cast<To>(in[start]);
-}
-
 /// Copies into dense rows by whole vectors, if the source allows it. T is any float of the elements' size.
 template <class T>
 bool move_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) {
@@ -217,33 +202,7 @@ MapCall with_rows_from_next_axis(MapCall call) {
   return call;
 }
 
-constexpr int64_t kGrain = 64;  // So that threads share no cache line.
-
-bool is_streamed(const MapCall& call) {
-  bool streams =
-      call.shape[0] * size_of(call.out.dtype) >= kStreamedBytes && reinterpret_cast<uintptr_t>(call.out.data) % 64 == 0;
-  for (int i = 0; i < call.inputs; ++i) streams = streams && call.in[i].data != call.out.data;
-  return streams;
-}
-
-[[gnu::noinline]] Status run_streamed_cast(const MapCall& call) {
-  const int64_t count = call.shape[0];
-  parallel_for(ceil_div(count, kGrain), parts_for(count), [&](int64_t begin, int64_t end, int /*part*/) {
-    const int64_t start = begin * kGrain, length = smaller(end * kGrain, count) - start;
-    with_float(call.out.dtype, [&]<class To>(To) {
-      with_type(call.in[0].dtype, [&]<class From>(From) {
-        stream_cast(static_cast<To*>(call.out.data) + start, static_cast<const From*>(call.in[0].data) + start, length);
-      });
-    });
-  });
-  return Status::ok;
-}
-
 [[gnu::noinline]] Status run_tiled(const MapCall& call) {
-  if (call.kernel == kCopy && call.rank == 1 && is_streamed(call) && is_float(call.out.dtype) &&
-      call.out.strides[0] == 1 && call.in[0].strides[0] == 1) {
-    return run_streamed_cast(call);
-  }
   const int64_t* end = call.shape + call.rank;
   if (call.rank > 2 && end[-1] * end[-2] < kSmallestTile && end[-3] > end[-2]) {
     return run_tiled(with_rows_from_next_axis(call));
@@ -259,9 +218,11 @@ bool is_streamed(const MapCall& call) {
 }
 
 [[gnu::noinline]] Status run_dense_in_parts(const MapCall& call, unsigned repeated) {
+  constexpr int64_t kGrain = 64;  // So that threads share no cache line.
   const int64_t count = call.shape[0], size = size_of(call.dtype);
   const int parts = parts_for(count * row_kernels.cost[call.kernel]);
-  const bool streams = is_streamed(call);
+  bool streams = count * size >= kStreamedBytes && reinterpret_cast<uintptr_t>(call.out.data) % 64 == 0;
+  for (int i = 0; i < call.inputs; ++i) streams = streams && call.in[i].data != call.out.data;
   parallel_for(ceil_div(count, kGrain), parts, [&](int64_t begin, int64_t end, int /*part*/) {
     const int64_t start = begin * kGrain;
     const void* in[kMaxMapInputs];

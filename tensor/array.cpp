@@ -67,14 +67,6 @@ Array Array::over(Ref<Storage> storage, DType dtype) {
   return result;
 }
 
-Array Array::share_result() const {
-  if (!storage_->unshared()) return *this;
-  storage_->add_unseen(1);
-  Array result(Ref(storage_.get()), dtype_, *this);
-  result.data_ = data_;
-  return result;
-}
-
 void Array::note_host_access(const char* reader) const {
   if (program::recorder && count_ > 0) program::recorder->note_host_access(*this, reader);
 }

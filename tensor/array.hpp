@@ -74,8 +74,6 @@ class Array {
   Array expanded(const Shape& shape) const;
   /// Empty if the strides do not allow it.
   std::optional<Array> viewed_as(const Shape& shape) const;
-  /// A copy of an op's result. If that is new, no other thread can reach it, and counting needs no atomic step.
-  Array share_result() const;
 
  private:
   Array(Ref<Storage> storage, DType dtype, const Array& layout);

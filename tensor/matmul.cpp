@@ -17,7 +17,7 @@ class Operand {
       shape[shape.rank() - 2] = rows;
       shape[shape.rank() - 1] = columns;
       copy_ = clone(x.expanded(shape));
-      describe(*copy_, out);
+      describe(copy_, out);
     }
     if (transposed) {
       std::swap(rows, columns);
@@ -50,7 +50,7 @@ class Operand {
     return true;
   }
 
-  std::optional<Array> copy_;
+  Array copy_;
 };
 
 }  // namespace

@@ -28,10 +28,6 @@ class Counted {
     if (is_single_threaded()) return add_unseen(1);
     references_.fetch_add(1, std::memory_order_relaxed);
   }
-  /// For an object that no other thread can reach, where an atomic step would be wasted.
-  void add_unseen(int32_t change) const {
-    references_.store(references_.load(std::memory_order_relaxed) + change, std::memory_order_relaxed);
-  }
   /// Whether that was the last. A sole owner needs no atomic step.
   bool drop_reference() const {
     if (unshared()) return true;
@@ -41,6 +37,11 @@ class Counted {
   }
 
  private:
+  /// With one thread, an atomic step would be wasted.
+  void add_unseen(int32_t change) const {
+    references_.store(references_.load(std::memory_order_relaxed) + change, std::memory_order_relaxed);
+  }
+
   mutable std::atomic<int32_t> references_{1};
 };
 

@@ -145,7 +145,7 @@ class Segment {
       Node* node = emptied_[i].node;
       if (!node || emptied_[i].saved_count == 0) continue;
       for (const Saved& entry : run.nodes[i]->saved()) {
-        node->save(entry.source, core::Array(entry.array));
+        node->save(entry.source, entry.array);
         node->saved().back().version = entry.version;
       }
       node->saved_is_gone = false;

@@ -248,7 +248,7 @@ void apply_in_place(const char* name, const ElementwiseOp& op, const TensorOrNum
     write.prepare(node);
   }
   write.run([&] { call.run(target.array()); });
-  if (call.saves_result()) node->saved().back() = Saved(Saved::kResult, Array(target.array()));
+  if (call.saves_result()) node->saved().back() = Saved(Saved::kResult, target.array());
   if (this_thread.observer) call.tell_observer(target);
 }
 

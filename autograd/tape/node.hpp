@@ -33,8 +33,8 @@ struct Saved {
   static constexpr int extra(int i) { return -2 - i; }
 
   /// Memory that the user can write to through a pointer is copied, since no version would show that write.
-  Saved(int from, core::Array&& values)
-      : array(values.storage().may_change_unseen() ? core::clone(values) : std::move(values)),
+  Saved(int from, const core::Array& values)
+      : array(values.storage().may_change_unseen() ? core::clone(values) : core::Array(values)),
         version(core::watch(array)),
         source(from) {}
 

@@ -56,7 +56,7 @@ inline core::Ref<Node> make_node(const Op& op, const core::Array& result, Inputs
   core::Ref<Node> node = Node::allocate(inputs.size(), saved_count, attributes.size, &op, result);
 
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (saves(i)) node->save(static_cast<int>(i), core::Array(inputs[i]->array()));
+    if (saves(i)) node->save(static_cast<int>(i), inputs[i]->array());
     if (!is_present(inputs[i]) || has_bit(keep.no_derivative, i) || !inputs[i]->requires_grad()) continue;
     const core::Ref<Node>& edge = node->edges()[i] = inputs[i]->state().node;
     // An input from another thread may be ahead of this thread's count.
@@ -64,8 +64,8 @@ inline core::Ref<Node> make_node(const Op& op, const core::Array& result, Inputs
   }
   node->sequence = ++this_thread.latest_sequence;
 
-  if (keep.result) node->save(Saved::kResult, result.share_result());  // A copy, as above, but quicker.
-  for (int i = 0; const core::Array& extra : keep.extras) node->save(Saved::extra(i++), core::Array(extra));
+  if (keep.result) node->save(Saved::kResult, result);
+  for (int i = 0; const core::Array& extra : keep.extras) node->save(Saved::extra(i++), extra);
   node->releases_saved = saved_count > 0;
   if (attributes.size > 0) std::memcpy(node->attributes(), attributes.data, attributes.size);
   return node;

@@ -22,8 +22,8 @@ constexpr core::AxisSet kFirstAxis = 1U << 0;
 Shape as_rows(const Shape& shape) { return {shape.product(0, shape.rank() - 1), shape.back()}; }
 
 /// `x` as a matrix. `holder` keeps it, if it has to be made.
-const Array& matrix_of(const Array& x, std::optional<Array>& holder) {
-  return x.rank() == 2 ? x : holder.emplace(core::reshaped(x, as_rows(x.shape())));
+const Array& matrix_of(const Array& x, Array& holder) {
+  return x.rank() == 2 ? x : (holder = core::reshaped(x, as_rows(x.shape())));
 }
 
 void linear_backward(Backward& pass) {
@@ -35,7 +35,7 @@ void linear_backward(Backward& pass) {
     if (pass.wants(2)) pass.give(2, pass.grad());
     return;
   }
-  std::optional<Array> grad_holder, x_holder;
+  Array grad_holder, x_holder;
   const Array& grad = matrix_of(pass.grad().array(), grad_holder);
   if (pass.wants(2)) pass.give(2, core::reduce(core::ReduceOp::sum, grad, kFirstAxis, false));
   if (pass.wants(0)) give_product(pass, 0, grad, pass.saved(1), false);
@@ -61,7 +61,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
       (bias.defined() && (bias.dtype() != dtype || !bias.is_contiguous()))) {
     return linear(x.to(dtype), weight.to(dtype), tape::dense_as(bias, dtype));
   }
-  std::optional<Array> holder;
+  Array holder;
   Array result(x.shape().with(x.ndim() - 1, out), dtype, x.array().backend());
   core::matmul_into(result, matrix_of(x.array(), holder), weight.array(),
                     {.transpose_b = true, .bias = tape::array_or_null(bias)});

@@ -147,11 +147,12 @@ void Optimizer::step() {
     values.storage().note_whole_write();
     const bool is_copied = copy != copies.end() && copy->slot == &slot;
     const std::size_t index = &slot - slots_.data();
-    batch_.push_back({(is_copied ? copy->values : values).address(),
-                      (is_copied ? copy->gradient : gradient).address(),
-                      {slot.state[0].address(), slot.state[1].address()},
-                      values.count(),
-                      next_settings(index)});
+    backend::StepTensor& entry = batch_.emplace_back();
+    entry.parameter = (is_copied ? copy->values : values).address();
+    entry.gradient = (is_copied ? copy->gradient : gradient).address();
+    entry.state[0] = slot.state[0].address(), entry.state[1] = slot.state[1].address();
+    entry.count = values.count();
+    entry.settings = next_settings(index);
     constexpr auto kNext = [](void* self, std::size_t i) { return static_cast<Optimizer*>(self)->next_settings(i); };
     if (program::recorder) program::recorder->note_settings({kNext, this, index});
     if (is_copied) ++copy;

@@ -102,7 +102,7 @@ class Solver {
   }
 
   /// Rounding seldom leaves a singular matrix an exact zero. So the pivot that has lost most digits by cancellation
-  /// also counts as one if it is within its rounding error. Neither test depends on how rows and columns are scaled.
+  /// also counts as one if it is within its rounding error. That does not depend on how rows and columns are scaled.
   bool has_zero_pivot(auto& lu) const {
     int64_t worst = -1;
     T least = sizeof(T) == 4 ? 3e-2 : 1e-6;

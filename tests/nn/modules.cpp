@@ -145,7 +145,7 @@ TEST_CASE("Adam's moments do not decay into denormals") {
     optimizer.step();
   }
   const StateDict state = optimizer.state_dict();
-  CHECK(equal(cat({state.at("#0.state0"), state.at("#0.root1")}), {0., 0x1p-126}));
+  CHECK(equal(cat({state.at("#0.state0"), state.at("#0.root1")}), {0, 0}));
 }
 
 TEST_CASE("a child of a Sequential is replaced whole, or not at all") {

@@ -95,12 +95,12 @@ struct SearchCall {
 /// Pairs table[o, index(o, j, i), i] with picked[o, j, i]. Gather reads the table. Scatter adds to it, or overwrites
 /// it, in order of j.
 struct IndexCall {
-  const char* op;  ///< Named when an index is out of range.
-  DType dtype;     ///< Never boolean.
-  Lines lines;     ///< The table's shape. Only its length may be 0.
-  int64_t count;   ///< The length of `picked`.
-  const int64_t* index;
-  bool per_element;  ///< Whether `index` has the shape of `picked`, or just `count` entries.
+  const char* op;        ///< Named when an index is out of range.
+  DType dtype;           ///< Never boolean.
+  Lines lines;           ///< The table's shape. Only its length may be 0.
+  int64_t count;         ///< The length of `picked`.
+  const int64_t* index;  ///< If it is null, a gather picks all entries, from the last to the first.
+  bool per_element;      ///< Whether `index` has the shape of `picked`, or just `count` entries.
   void* table;
   void* picked;
   bool overwrites = false;
@@ -145,7 +145,7 @@ struct MatmulCall {
 /// Whether the CPU takes dot products for it, since its tiles would be mostly padding. They sum in another order.
 REEL_INLINE bool multiplies_by_dots(int64_t m, int64_t n, int64_t k, int64_t a_column_stride, int64_t b_row_stride) {
   const int64_t few = m < n ? m : n;
-  return a_column_stride == 1 && b_row_stride == 1 && few <= 3 && k >= 32 * few;
+  return a_column_stride == 1 && b_row_stride == 1 && (few <= 3 || m * n <= 64) && k >= 32 * few;
 }
 
 enum class Distribution : uint8_t { uniform, normal, integer };

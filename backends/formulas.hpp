@@ -19,7 +19,7 @@ struct List {
 using All = List<Copy, Add, Sub, Mul, Div, Neg, Abs, Square, Cube, Floor, Maximum, Minimum, Clamp, Where,  //
                  Scale, AbsorbingProduct, Quotient, EvenlySpaced, HalfDifference,                          //
                  Ceil, Round, Sign, Remainder, Lerp, NanToNum, CrossTerm, AbsorbingCrossTerm,              //
-                 Equal, NotEqual, Less, LessEqual,                                                         //
+                 Equal, NotEqual, Less, LessEqual, IsInf,                                                  //
                  Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Pow, Sin, Cos, Tanh, Erf, Erfc,                      //
                  Log2, Log10, LogAddExp, Tan, Asin, Acos, Atan, Atan2, Sinh, Cosh, Lgamma,                 //
                  Relu, Sigmoid, Softplus, Silu, Gelu, GeluTanh, LeakyRelu, Elu,                            //

@@ -7,22 +7,26 @@ namespace reel::detail::core {
 namespace {
 
 void run(backend::Kernel<backend::IndexCall> Backend::* kernel, const Picking& how, const Array& table,
-         const Array& index, const Array& picked, bool overwrites) {
+         const int64_t* index, const Array& picked, bool overwrites) {
   if (picked.count() == 0) return;
   const backend::Lines lines = lines_of(table.shape(), how.axis);
   launch(table.backend(), kernel,
          backend::IndexCall{how.op, as_number(table.dtype()), lines, picked.count() / (lines.outer * lines.inner),
-                            index.address<int64_t>(), how.per_element, table.address(), picked.address(), overwrites});
+                            index, how.per_element, table.address(), picked.address(), overwrites});
 }
 
 }  // namespace
 
 void gather(const Picking& how, const Array& table, const Array& index, const Array& picked) {
-  run(&Backend::gather, how, table, index, picked, false);
+  run(&Backend::gather, how, table, index.address<int64_t>(), picked, false);
+}
+
+void reverse(int axis, const Array& table, const Array& picked) {
+  run(&Backend::gather, {"flip", axis, false}, table, nullptr, picked, false);
 }
 
 void scatter(const Picking& how, const Array& table, const Array& index, const Array& picked, bool overwrites) {
-  run(&Backend::scatter, how, table, index, picked, overwrites);
+  run(&Backend::scatter, how, table, index.address<int64_t>(), picked, overwrites);
 }
 
 Array true_places(const Array& mask) {

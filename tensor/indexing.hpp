@@ -14,6 +14,8 @@ struct Picking {
 };
 
 void gather(const Picking& how, const Array& table, const Array& index, const Array& picked);
+/// The gather of all entries of an axis, from the last to the first.
+void reverse(int axis, const Array& table, const Array& picked);
 /// Adds `picked` to the table, or overwrites it. Of several entries for one place, the last then wins.
 void scatter(const Picking& how, const Array& table, const Array& index, const Array& picked, bool overwrites = false);
 

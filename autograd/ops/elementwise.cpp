@@ -74,7 +74,7 @@ Tensor operator<=(TensorOrNumber a, TensorOrNumber b) { return apply<formula::Le
 Tensor operator>(TensorOrNumber a, TensorOrNumber b) { return b < a; }
 Tensor operator>=(TensorOrNumber a, TensorOrNumber b) { return b <= a; }
 Tensor isnan(const Tensor& x) { return x != x; }
-Tensor isinf(const Tensor& x) { return abs(Tensor(x.array())) == HUGE_VAL; }
+Tensor isinf(const Tensor& x) { return apply<formula::IsInf>(x); }
 Tensor isfinite(const Tensor& x) { return abs(Tensor(x.array())) < HUGE_VAL; }
 
 Tensor operator&(const Tensor& a, const Tensor& b) { return minimum(require_boolean("&", a), require_boolean("&", b)); }

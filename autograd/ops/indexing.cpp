@@ -55,6 +55,19 @@ Tensor add_picked(Array&& table, const Tensor& base, const Tensor& index, const 
   return tape::record(kScatterAdd, std::move(table), {&base, &index, &source}, {.inputs = tape::input_bit(1)}, how);
 }
 
+Tensor flipped(const Tensor& x, int axis);
+
+constexpr tape::Op kFlip{"flip", [](Backward& pass) { pass.give(0, flipped(pass.grad(), pass.attributes<int>())); }};
+
+/// The result keeps the order of memory, so that a transposed input needs no copy.
+Tensor flipped(const Tensor& x, int axis) {
+  const Axes order = x.array().memory_order();
+  const Array from = core::contiguous(x.array().permuted(order)), to(from.shape(), x.dtype(), from.backend());
+  const Axes back = core::inverse_order(order);
+  core::reverse(static_cast<int>(back[axis]), from, to);
+  return tape::record(kFlip, to.permuted(back), {&x}, {}, axis);
+}
+
 /// The corner of `x` that `index` covers, with `whole_axis` left as it is.
 Tensor corner(const char* op, const char* role, Tensor x, const Shape& index, int whole_axis) {
   bool fits = x.ndim() == index.rank();
@@ -99,8 +112,7 @@ Tensor flip(const Tensor& x, const Axes& axes) {
   const core::AxisSet set = core::resolve_axes("flip", axes, x.shape());
   Tensor result = x.ndim() == 0 ? x.clone() : x;
   for (int axis = 0; axis < x.ndim(); ++axis) {
-    if (!core::contains(set, axis)) continue;
-    result = index_select(result, axis, arange(x.shape()[axis] - 1, -1, -1, {DType::i64, x.device()}));
+    if (core::contains(set, axis)) result = flipped(result, axis);
   }
   return result;
 }

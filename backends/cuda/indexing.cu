@@ -35,7 +35,8 @@ REEL_KERNEL void gather_words(const IndexCall call, const Box picked, const Inde
   const int64_t offset = thread_index();
   if (offset >= picked.size) return;
   const Box::Place at = picked.place_of(offset);
-  const int64_t position = call.per_element ? offset : at.j, index = call.index[position];
+  const int64_t position = call.per_element ? offset : at.j;
+  const int64_t index = call.index ? call.index[position] : call.count - 1 - at.j;
   Word word{};
   if (check.accepts(index, position))
     word = static_cast<const Word*>(call.table)[offset_in(call.lines, at.o, index, at.i)];

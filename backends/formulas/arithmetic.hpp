@@ -206,6 +206,12 @@ struct Equal {
   REEL_FORMULA value(V a, V b) { return select(a == b, V(1), V(0)); }
 };
 
+/// Only 0 and the infinities are their own doubles, among integers too.
+struct IsInf {
+  static constexpr Traits traits{"isinf", 1, {}, Domain::comparison};
+  REEL_FORMULA value(V x) { return select(x == 0, 0, select(x + x == x, V(1), V(0))); }
+};
+
 struct NotEqual {
   static constexpr Traits traits{"not_equal", 2, {}, Domain::comparison};
   REEL_FORMULA value(V a, V b) { return select(a == b, V(0), V(1)); }

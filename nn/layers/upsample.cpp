@@ -1,9 +1,12 @@
 #include "upsample.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <exception>
 
 #include "../../autograd/ops/op.hpp"
+#include "../../backends/cpu/threads.hpp"
 #include "../../backends/formulas.hpp"
 #include "../../tensor/indexing.hpp"
 
@@ -105,6 +108,26 @@ constexpr tape::Op kInterpolate{"interpolate", [](tape::Backward& pass) {
                                   pass.give(0, resized(pass.grad(), how));
                                 }};
 
+/// Calls `visit(first, count)` for pieces of at most `most` images. Threads take whole pieces, since sharing out each
+/// pass in its own way would move the images from core to core.
+void for_pieces(int64_t images, int64_t most, int parts, const auto& visit) {
+  std::exception_ptr failure;
+  std::atomic_flag has_failed;
+  const auto run = [&](int64_t begin, int64_t end) {
+    for (; begin < end; begin += most) visit(begin, std::min(most, end - begin));
+  };
+  if (parts == 1 || program::recorder) return run(0, images);  // A recorder sees only the calls of its own thread.
+  cpu::parallel_for(images, parts, [&](int64_t begin, int64_t end, int /*part*/) {
+    try {
+      const Threads alone(1);
+      run(begin, end);
+    } catch (...) {
+      if (!has_failed.test_and_set()) failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
 Tensor resized(const Tensor& x, const Resizing& how) {
   // The images keep their order in memory, which after a convolution has the channels last. With the channels first,
   // each counts as an image of its own.
@@ -118,7 +141,10 @@ Tensor resized(const Tensor& x, const Resizing& how) {
 
   // On the CPU a few images go at a time, so that what lies between the passes stays in the cache.
   const int64_t image_bytes = std::max(from.shape().product(1, 4), to.shape().product(1, 4)) * size_of(x.dtype());
-  const int64_t most = x.device().is_cuda() ? images : 1 + kCachedBytes / (image_bytes + 1);
+  const int parts =
+      x.device().is_cuda() || images < get_num_threads() ? 1 : cpu::parts_for(2 * (from.count() + to.count()));
+  const int64_t share = std::max<int64_t>(cpu::ceil_div(images, parts), 1);
+  const int64_t most = x.device().is_cuda() ? share : std::min(share, 1 + kCachedBytes / (image_bytes + 1));
   // Narrow rows fill no vectors. Meanwhile, the last axis then changes places with that of the images if enough of them
   // go together, and otherwise the rows do with the columns.
   const bool is_narrow = depth == 1 && how.old.width <= kNarrow && !x.device().is_cuda();
@@ -130,8 +156,7 @@ Tensor resized(const Tensor& x, const Resizing& how) {
   const AxisResizer down(1, old.height, size.height, how.options, from);
   const AxisResizer across(2, old.width, size.width, how.options, from);
 
-  for (int64_t first = 0; first < images && depth > 0; first += most) {
-    const int64_t count = std::min(most, images - first);
+  for_pieces(depth > 0 ? images : 0, most, parts, [&](int64_t first, int64_t count) {
     const Array source = core::contiguous(from.sliced(0, first, count).permuted(order));
     const Array place = to.sliced(0, first, count).permuted(order);
     const Array target = place.is_contiguous() ? place : Array(place.shape(), x.dtype(), from.backend());
@@ -140,7 +165,7 @@ Tensor resized(const Tensor& x, const Resizing& how) {
     how.transposed ? down.spread(source, between) : across.resize(source, between);
     how.transposed ? across.spread(between, target) : down.resize(between, target);
     if (!place.is_contiguous()) core::copy_into(place, target);
-  }
+  });
   Array result = channels_last ? to.permuted({0, 3, 1, 2}) : core::reshaped(to, {samples, channels, height, width});
   return tape::record(kInterpolate, std::move(result), {&x}, {}, how);
 }

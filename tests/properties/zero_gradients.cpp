@@ -137,6 +137,7 @@ TEST_CASE("samples that the loss masks spoil no derivative of a matrix product")
     check_masked_samples(product, {{samples, in}, {in, out}});
   }
   check_masked_samples(product, {{4, 3, 5}, {4, 5, 6}}, 2);
+  check_masked_samples(product, {{4, 2, 3}, {4, 3, 2}}, 2);
   // A compiled step moves ReLU's derivative into a product, and runs the layers block by block.
   check_masked_samples([](const Tensors& in) { return nn::linear(nn::relu(nn::linear(in[0], in[1])), in[2]); },
                        {{emulated() ? 20 : 3000, 10}, {35, 10}, {3, 35}});

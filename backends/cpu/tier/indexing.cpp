@@ -276,9 +276,39 @@ Status add_rows_widely(const IndexCall& call) {
   return Status::ok;
 }
 
+/// A gather without indices, for the elements [begin, end) of its result.
+template <class T>
+void reverse(const IndexCall& call, int64_t begin, int64_t end) {
+  const int64_t length = call.lines.length, inner = call.lines.inner;
+  const T* const from = static_cast<const T*>(call.table);
+  T* const to = static_cast<T*>(call.picked);
+  for (int64_t at = begin, i = begin % inner, j = begin / inner % length; at < end; i = 0) {
+    const int64_t run = smaller(inner == 1 ? length - j : inner - i, end - at);
+    const T* const mirrored = from + at + (length - 1 - 2 * j) * inner;
+    if (inner == 1) {
+#pragma omp simd
+      for (int64_t k = 0; k < run; ++k) to[at + k] = mirrored[-k];
+    } else {
+      __builtin_memcpy(to + at, mirrored, run * sizeof(T));
+    }
+    at += run;
+    j = inner == 1 || j + 1 == length ? 0 : j + 1;
+  }
+}
+
+Status reverse(const IndexCall& call) {
+  const int64_t count = call.lines.outer * call.count * call.lines.inner;
+  const int64_t run = call.lines.inner > 1 ? call.lines.inner : call.count;
+  parallel_for(count, parts_for(count / 2 + 16 * (count / run)), [&](int64_t begin, int64_t end, int /*part*/) {
+    with_type(call.dtype, [&]<class T>(T) { reverse<T>(call, begin, end); });
+  });
+  return Status::ok;
+}
+
 }  // namespace
 
 Status gather(const IndexCall& call) {
+  if (!call.index) return reverse(call);
   if (const Status status = check_indices_first(call); status != Status::ok) return status;
   const int64_t rows = call.lines.outer * call.count;
   bool met_bad = false;

@@ -130,15 +130,25 @@ class Tiling {
   void run(int64_t begin, int64_t end) const {
     static_assert(sizeof(Buffers) <= kWorkspaceBytes);
     Buffers& buffers = *new (workspace<Buffers>()) Buffers;
+    // Tiles go in the result's order of memory, so that threads do not write to the same cache lines.
+    const bool is_exchanged = last_ >= 2 && call_.out.strides[last_ - 1] > call_.out.strides[last_ - 2];
+    const auto axis_at = [&](int place) REEL_LAMBDA {
+      return is_exchanged && place < last_ && place >= last_ - 2 ? 2 * last_ - 3 - place : place;
+    };
     int64_t index[kMaxRank];
-    for (int64_t axis = last_, rest = begin; axis >= 0; --axis) {
+    for (int64_t place = last_, rest = begin; place >= 0; --place) {
+      const int axis = axis_at(static_cast<int>(place));
       const int64_t count = ceil_div(call_.shape[axis], step(axis));
       index[axis] = rest % count * step(axis);
       rest /= count;
     }
     for (int64_t number = begin; number < end; ++number) {
       run_tile(index, buffers);
-      for (int axis = last_; axis >= 0 && (index[axis] += step(axis)) >= call_.shape[axis]; --axis) index[axis] = 0;
+      for (int place = last_; place >= 0; --place) {
+        const int axis = axis_at(place);
+        if ((index[axis] += step(axis)) < call_.shape[axis]) break;
+        index[axis] = 0;
+      }
     }
   }
 

@@ -1,9 +1,12 @@
 // Shares a batch of products out among threads.
 
 #include "product.hpp"
+#include "simd.hpp"
 
 namespace reel::detail::cpu::REEL_TIER {
 namespace {
+
+constexpr int64_t kTinyTerms = 32;
 
 template <class T>
 REEL_INLINE Product<T> product_of(const MatmulCall& call, int64_t batch) {
@@ -79,6 +82,26 @@ bool multiply_by_depths(const Product<T>& whole, int parts) {
   return true;
 }
 
+/// For a product of so few terms that setting up a tile would be most of the work. False if it has met a NaN, which it
+/// leaves to the tiles, and then it has written nothing.
+template <class T>
+REEL_INLINE bool multiply_tiny(const Product<T>& p) {
+  T sums[kTinyTerms], total = 0;
+  for (int64_t i = 0, at = 0; i < p.m; ++i) {
+    for (int64_t j = 0; j < p.n; ++j, ++at) {
+      T sum = 0;
+      for (int64_t k = 0; k < p.k; ++k) sum += *p.a.from(i, k).data * *p.b.from(k, j).data;
+      total += sum;
+      sums[at] = p.accumulate ? sum + p.out[at] : p.bias ? sum + p.bias[j] : sum;
+    }
+  }
+  if (__builtin_isnan(total)) return false;
+  for_vectors<T>(p.m * p.n, [&](int64_t at, int64_t lanes)
+                                REEL_LAMBDA { Vec<T>::load(sums + at, lanes).store(p.out + at, lanes); });
+  if (p.rectifier.is_on) rectify(p);
+  return true;
+}
+
 template <class T>
 REEL_INLINE void multiply_batches(const MatmulCall& call) {
   // A multiply-add of doubles in registers costs about an eighth of an addition in memory; reading the operands costs
@@ -88,7 +111,10 @@ REEL_INLINE void multiply_batches(const MatmulCall& call) {
   const int parts = parts_for(call.batches * work);
   if (parts == 1 || call.batches % parts == 0 || call.batches >= 8 * parts || parts_for(work) < parts) {
     return parallel_for(call.batches, parts, [&](int64_t begin, int64_t end, int /*part*/) {
-      for (int64_t batch = begin; batch < end; ++batch) multiply(product_of<T>(call, batch));
+      const bool is_tiny = call.batches > 1 && call.m * call.n * call.k <= kTinyTerms;
+      for (int64_t batch = begin; batch < end; ++batch) {
+        if (!is_tiny || !multiply_tiny(product_of<T>(call, batch))) multiply(product_of<T>(call, batch));
+      }
     });
   }
   for (int64_t batch = 0; batch < call.batches; ++batch) {

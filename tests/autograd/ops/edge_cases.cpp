@@ -187,6 +187,19 @@ TEST_CASE("the gradient of prod does not depend on the input's order of memory")
   }
 }
 
+TEST_CASE("flip reverses each axis in any layout, also where threads part within a line") {
+  const Threads three(3);
+  for (const Shape& shape : {Shape{3, 4, 5}, emulated() ? Shape{2, 1, 70} : Shape{7, 101, 431}}) {
+    for (const DType dtype : {DType::u8, DType::f32, DType::i64}) {
+      const Tensor dense = randint(200, shape, here(dtype));
+      for (const Tensor& x : {dense, dense.permute({2, 0, 1}), dense.slice(2, 0, shape[2], 2)}) {
+        for (int axis = 0; axis < 3; ++axis)
+          CHECK(equal(flip(x, axis), index_select(x, axis, arange(x.size(axis) - 1, -1, -1, here(DType::i64)))));
+      }
+    }
+  }
+}
+
 TEST_CASE("nonzero lists the indices in row-major order") {
   manual_seed(0);
   for (const Shape& shape : {Shape{50}, Shape{7, 9}, Shape{3, 49, 1, 5}}) {

@@ -70,7 +70,7 @@ Key<T> key_of(T x) {
 /// another `length` entries.
 template <class K>
 void sort_keys(Ranked<K>* keys, Ranked<K>* spare, int64_t length, int64_t* out) {
-  if (length <= 40) {  // So few are quicker to place by counting those that come before each.
+  if (length <= 52) {  // So few are quicker to place by counting those that come before each.
     for (int64_t i = 0; i < length; ++i) {
       int64_t place = 0;
       for (int64_t j = 0; j < i; ++j) place += keys[j].value <= keys[i].value ? 1 : 0;

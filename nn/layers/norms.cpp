@@ -178,9 +178,10 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
     fail("group_norm: an input of shape {} needs a weight and a bias of shape ({}), got {}", x.shape(), channels,
          given->shape());
   }
-  // The CPU's kernel applies a channel's weight itself, if the channel has enough positions to fill its vectors.
-  if (constexpr int64_t kFewestPositions = 64;
-      positions >= kFewestPositions && x.numel() > 0 && weight.defined() && bias.defined() && !x.device().is_cuda()) {
+  // The CPU's kernel applies a channel's weight itself, if the channel's positions fill a vector and the group is not
+  // one of the short rows that it takes several at a time.
+  if (positions >= 16 && channels / groups * positions >= 64 && samples > 0 && weight.defined() && bias.defined() &&
+      !x.device().is_cuda()) {
     check_options("group_norm", {.eps = eps});
     const Shape runs{samples, groups, channels / groups, 1};
     const auto per_run = [&](const Tensor& values) { return expand(reshape(values, runs.with(0, 1)), runs); };

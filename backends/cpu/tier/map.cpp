@@ -71,9 +71,12 @@ bool move_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) 
   if (columns < V::kShortestRun) return false;
   for (int64_t r = 0; r < rows; ++r) {
     const V repeated = V::repeat(in + r * in_row);
-    for_vectors<T>(columns, [&](int64_t c, int64_t lanes) REEL_LAMBDA {
+    const auto move = [&](int64_t c, int64_t lanes) REEL_LAMBDA {
       (in_step == 0 ? repeated : V::load(in + r * in_row + c, lanes)).store(out + r * out_row + c, lanes);
-    });
+    };
+    for (int64_t c = 0; c + V::kWidth < columns; c += V::kWidth) move(c, V::kWidth);
+    // The last vector overlaps the one before it, since a masked one can stall the processor.
+    columns >= V::kWidth ? move(columns - V::kWidth, V::kWidth) : move(0, columns);
   }
   return true;
 }

@@ -84,6 +84,8 @@ const bool added_functions = add_rows({
     unary(
         "isnan", [](In x) { return isnan(sqrt(x[0])); }, [](Of x) { return x < 0; }),
     unary(
+        "isinf", [](In x) { return isinf(-1 / nn::relu(x[0])); }, [](Of x) { return x <= 0; }),
+    unary(
         "isfinite", [](In x) { return isfinite(1 / nn::relu(x[0])); }, [](Of x) { return x > 0; }),
     unary(
         "clone", [](In x) { return x[0].clone(); }, [](Of x) { return x; }),

@@ -152,6 +152,19 @@ TEST_CASE("enlarging by a whole factor has the gradient of repeat_interleave, al
   CHECK(equal(grad(nn::interpolate(x, {.scale_factor = 2.25}).sum(), x).flatten(), {6, 4, 2}));
 }
 
+TEST_CASE("a group norm's weight and bias act on each channel, on both sides of the sizes where its method changes") {
+  manual_seed(0);
+  for (const Shape& shape : {Shape{2, 10, 15}, Shape{2, 6, 16}, Shape{2, 8, 16}, Shape{2, 8, 49}}) {
+    const TensorOptions variable = here(DType::f64, true);
+    const Tensors in{randn(shape, variable), randn({shape[1]}, variable), randn({shape[1]}, variable)};
+    const Tensor y = nn::group_norm(in[0], 2, in[1], in[2]);
+    const Tensor expected = nn::group_norm(in[0], 2, {}, {}) * in[1].unsqueeze(1) + in[2].unsqueeze(1);
+    CHECK(close(y, expected, 1e-12, 1e-12));
+    const Tensors slopes = grad(sin(y).sum(), in), expected_slopes = grad(sin(expected).sum(), in);
+    for (int i = 0; i < 3; ++i) CHECK(close(slopes[i], expected_slopes[i], 1e-11, 1e-11));
+  }
+}
+
 TEST_CASE("a group norm too large for the cache gives what its samples do alone" * doctest::skip(emulated())) {
   manual_seed(0);
   const Tensor x = randn({2, 4, 400'003}, here(DType::f32, true)), upstream = randn(x.shape(), here());

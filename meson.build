@@ -32,8 +32,6 @@ is_padded = get_option('b_sanitize') != 'none' or get_option('optimization') in 
 large_frames_fail = cpp.get_id() == 'clang' ? '-Werror=frame-larger-than' : '-Werror=frame-larger-than=16384'
 frame_limit = is_padded ? [] : ['-Wframe-larger-than=16384', large_frames_fail]
 library_flags = frame_limit + cpp.get_supported_arguments('-fno-semantic-interposition', '-fvisibility-inlines-hidden')
-# GCC would zero each small struct with `rep stos`, which takes longer to start than a tiny op takes to run.
-library_flags += cpp.get_supported_arguments('-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign')
 if get_option('b_sanitize').contains('address')
   library_flags += '-DREEL_NO_POOL'
 endif

@@ -149,7 +149,8 @@ class Tiling {
       run_tile(index, buffers);
       for (int place = last_; place >= 0; --place) {
         const int axis = axis_at(place);
-        if ((index[axis] += step(axis)) < call_.shape[axis]) break;
+        index[axis] += step(axis);
+        if (index[axis] < call_.shape[axis]) break;
         index[axis] = 0;
       }
     }

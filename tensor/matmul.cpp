@@ -55,7 +55,7 @@ class Operand {
 
 }  // namespace
 
-void matmul_into(const Array& out, const Array& a, const Array& b, const MatmulOptions& options) {
+[[gnu::flatten]] void matmul_into(const Array& out, const Array& a, const Array& b, const MatmulOptions& options) {
   if (out.count() == 0) return;
   const Operand left(a, options.transpose_a, out), right(b, options.transpose_b, out);
   if (left.columns == 0) {

@@ -41,38 +41,36 @@ class Pending {
     entries_.emplace_back(&node, std::move(gradient));
     node.pending_hint.store(place, std::memory_order_relaxed);
     // Leaves come last anyway, and would only make the ops' heap deeper.
-    PooledVector<Key>& heap = node.is_leaf() ? leaves_ : ops_;
-    heap.emplace_back(node, place);
-    if (heap.size() > 1) std::push_heap(heap.begin(), heap.end());
+    PooledVector<uint32_t>& heap = node.is_leaf() ? leaves_ : ops_;
+    heap.push_back(place);
+    std::push_heap(heap.begin(), heap.end(), IsEarlier{entries_.data()});
   }
 
   /// Removes the node with the highest sequence number.
   Entry take_latest() {
-    PooledVector<Key>& heap = ops_.empty() ? leaves_ : ops_;
-    Entry latest(heap.front().node, Tensor());
-    while (!heap.empty() && heap.front().node == latest.node) {
-      Tensor& part = entries_[heap.front().place].grad;
+    PooledVector<uint32_t>& heap = ops_.empty() ? leaves_ : ops_;
+    Entry latest(entries_[heap.front()].node, Tensor());
+    while (!heap.empty() && entries_[heap.front()].node == latest.node) {
+      Tensor& part = entries_[heap.front()].grad;
       latest.grad = latest.grad.defined() ? sum_of(latest.grad, part) : std::move(part);
-      std::pop_heap(heap.begin(), heap.end());
+      std::pop_heap(heap.begin(), heap.end(), IsEarlier{entries_.data()});
       heap.pop_back();
     }
     return latest;
   }
 
  private:
-  struct Key {
-    Key(Node& of, uint32_t at) : sequence(of.sequence), node(&of), place(at) {}
-    bool operator<(const Key& other) const {
-      return sequence != other.sequence ? sequence < other.sequence : std::less<>()(node, other.node);
+  struct IsEarlier {
+    const Entry* entries;
+    bool operator()(uint32_t a, uint32_t b) const {
+      const Node *first = entries[a].node, *second = entries[b].node;
+      return first->sequence != second->sequence ? first->sequence < second->sequence : std::less<>()(first, second);
     }
-    uint64_t sequence;
-    Node* node;
-    uint32_t place;
   };
   static Tensor sum_of(const Tensor& a, Tensor& b) { return a + std::exchange(b, Tensor()); }
 
   PooledVector<Entry> entries_;
-  PooledVector<Key> ops_, leaves_;  ///< Heaps, with the latest on top.
+  PooledVector<uint32_t> ops_, leaves_;  ///< Heaps of places in `entries_`, with the latest on top.
 };
 
 }  // namespace reel::detail::tape

@@ -103,11 +103,7 @@ REEL_INLINE bool multiply_tiny(const Product<T>& p) {
 }
 
 template <class T>
-REEL_INLINE void multiply_batches(const MatmulCall& call) {
-  // A multiply-add of doubles in registers costs about an eighth of an addition in memory; reading the operands costs
-  // extra. Floats take half as long for both.
-  const int64_t arithmetic = call.m * call.n * call.k / 8 + (call.m + call.n) * call.k;
-  const int64_t work = arithmetic / (sizeof(T) == 4 ? 2 : 1) + call.m * call.n;
+[[gnu::noinline]] void multiply_batches(const MatmulCall& call, int64_t work) {
   const int parts = parts_for(call.batches * work);
   if (parts == 1 || call.batches % parts == 0 || call.batches >= 8 * parts || parts_for(work) < parts) {
     return parallel_for(call.batches, parts, [&](int64_t begin, int64_t end, int /*part*/) {
@@ -128,7 +124,14 @@ REEL_INLINE void multiply_batches(const MatmulCall& call) {
 
 Status matmul(const MatmulCall& call) {
   if (!has_workspace()) return Status::out_of_memory;
-  with_float(call.dtype, [&]<class T>(T) { return multiply_batches<T>(call); });
+  with_float(call.dtype, [&]<class T>(T) {
+    // A multiply-add of doubles in registers costs about an eighth of an addition in memory; reading the operands costs
+    // extra. Floats take half as long for both.
+    const int64_t arithmetic = call.m * call.n * call.k / 8 + (call.m + call.n) * call.k;
+    const int64_t work = arithmetic / (sizeof(T) == 4 ? 2 : 1) + call.m * call.n;
+    // Most calls are one small product, for which sharing out would be a good part of the time.
+    call.batches == 1 && parts_for(work) == 1 ? multiply(product_of<T>(call, 0)) : multiply_batches<T>(call, work);
+  });
   return Status::ok;
 }
 

@@ -33,7 +33,7 @@ Ref<Storage> make_header(const Backend& on, int64_t bytes, int64_t size) {
 
 }  // namespace
 
-Ref<Storage> Storage::allocate(const Backend& on, int64_t bytes) {
+[[gnu::flatten]] Ref<Storage> Storage::allocate(const Backend& on, int64_t bytes) {
   Ref<Storage> storage = make_header(on, bytes, on.allocate ? kHeader : block_bytes(bytes));
   if (!on.allocate) {
     storage->data = reinterpret_cast<char*>(storage.get()) + kHeader + shift_for(storage.get(), bytes);

@@ -1,6 +1,7 @@
 #pragma once
 
-// The optimizers' updates. Each rule changes a parameter `p` and its `kStates` running values, given the gradient `g`.
+// The optimizers' updates. Given the gradient `g`, each rule changes its `kStates` running values, and returns what to
+// take from the parameter.
 
 #include "../calls.hpp"
 #include "../scalar.hpp"
@@ -44,18 +45,18 @@ REEL_INLINE V root_of_squares(V a, V weight_a, V b, V weight_b, V eps) {
 struct SgdRule {
   static constexpr int kStates = 0, kRoots = 0;
   template <class V>
-  REEL_INLINE static void update(V& p, V g, V* /*state*/, const StepSettings<V>& s) {
-    p = p - s.lr * g;
+  REEL_INLINE static V update(V g, V* /*state*/, const StepSettings<V>& s) {
+    return s.lr * g;
   }
 };
 
 struct MomentumRule {
   static constexpr int kStates = 1, kRoots = 0;
   template <class V>
-  REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
+  REEL_INLINE static V update(V g, V* state, const StepSettings<V>& s) {
     state[0] = moving_average(state[0], s.beta1, g, V(1));
     // The rate goes into each of Nesterov's terms, since their plain sum may overflow where the step does not.
-    p = p - (s.nesterov ? fma(s.lr * s.beta1, state[0], s.lr * g) : s.lr * state[0]);
+    return s.nesterov ? fma(s.lr * s.beta1, state[0], s.lr * g) : s.lr * state[0];
   }
 };
 
@@ -63,11 +64,10 @@ struct MomentumRule {
 struct AdamRule {
   static constexpr int kStates = 2, kRoots = 0b10;
   template <class V>
-  REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
+  REEL_INLINE static V update(V g, V* state, const StepSettings<V>& s) {
     state[0] = moving_average(state[0], s.beta1, g, s.rest1);
     state[1] = root_of_squares(state[1], s.beta2, g, s.rest2, s.eps);
-    // The decay joins the update before p is rounded. On its own, it may be less than half of p's last digit.
-    p = p - (s.lr * divided(state[0], fma(state[1], s.correction, s.eps)) + scaled(s.decay, p));
+    return s.lr * divided(state[0], fma(state[1], s.correction, s.eps));
   }
 };
 
@@ -75,10 +75,10 @@ struct AdamRule {
 struct RmspropRule {
   static constexpr int kStates = 2, kRoots = 0b10;
   template <class V>
-  REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
+  REEL_INLINE static V update(V g, V* state, const StepSettings<V>& s) {
     state[1] = root_of_squares(state[1], s.beta2, g, s.rest2, s.eps);
     state[0] = moving_average(state[0], s.beta1, divided(g, state[1] + s.eps), V(1));
-    p = p - s.lr * state[0];
+    return s.lr * state[0];
   }
 };
 
@@ -86,19 +86,21 @@ struct RmspropRule {
 struct AdadeltaRule {
   static constexpr int kStates = 2, kRoots = 0b11;
   template <class V>
-  REEL_INLINE static void update(V& p, V g, V* state, const StepSettings<V>& s) {
+  REEL_INLINE static V update(V g, V* state, const StepSettings<V>& s) {
     state[1] = root_of_squares(state[1], s.beta2, g, s.rest2, s.eps);
     const V delta = divided(g, root_of_squares(state[1], V(1), s.eps, V(1), s.eps)) *
                     root_of_squares(state[0], V(1), s.eps, V(1), s.eps);
     state[0] = root_of_squares(state[0], s.beta2, delta, s.rest2, s.eps);
-    p = p - s.lr * delta;
+    return s.lr * delta;
   }
 };
 
-/// What a kernel does for each element.
-template <class Rule, class V>
+/// What a kernel does for each element. It may leave out the decays if both are 0.
+template <class Rule, bool kDecays = true, class V>
 REEL_INLINE void step(V& p, V g, V* state, const StepSettings<V>& s) {
-  Rule::update(p, g + scaled(s.weight_decay, p), state, s);
+  const V change = Rule::update(kDecays ? g + scaled(s.weight_decay, p) : g, state, s);
+  // AdamW's decay joins the change before p is rounded. On its own, it may be less than half of p's last digit.
+  p = p - (kDecays ? change + scaled(s.decay, p) : change);
 }
 
 /// Calls `f` with the struct of `rule`.

@@ -5,8 +5,10 @@
 namespace reel::detail::cpu::REEL_TIER {
 namespace {
 
-template <class Rule, class T>
+template <class Rule, class T, bool kDecays = true>
 void update_range(const StepTensor& tensor, int64_t begin, int64_t end) {
+  if (kDecays && tensor.settings.weight_decay == 0 && tensor.settings.decay == 0)
+    return update_range<Rule, T, false>(tensor, begin, end);
   using V = Vec<T>;
   const StepSettings<V> settings = formula::settings_as<V>(tensor.settings);
   T* const parameter = static_cast<T*>(tensor.parameter);
@@ -17,7 +19,7 @@ void update_range(const StepTensor& tensor, int64_t begin, int64_t end) {
     V p = V::load(parameter + i, lanes), state[2];
     if constexpr (Rule::kStates > 0) state[0] = V::load(states[0] + i, lanes);
     if constexpr (Rule::kStates > 1) state[1] = V::load(states[1] + i, lanes);
-    formula::step<Rule>(p, V::load(gradient + i, lanes), state, settings);
+    formula::step<Rule, kDecays>(p, V::load(gradient + i, lanes), state, settings);
     p.store(parameter + i, lanes);
     if constexpr (Rule::kStates > 0) state[0].store(states[0] + i, lanes);
     if constexpr (Rule::kStates > 1) state[1].store(states[1] + i, lanes);

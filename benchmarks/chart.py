@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 
 LABELS, BARS, ROW, TOP = 390, 400, 20, 76
 COLOURS = {"LibTorch": "#2171b5", "JAX": "#e08214"}
-TITLE = "The fastest timed peer's time over reel's, on 2 cores of an AMD Zen 4 with AVX-512"
+TITLE = "The fastest timed peer's time over reel's, on 2 cores of an AMD Zen 5 with AVX-512"
 LEGEND = "Blue: plain calls beside LibTorch. Orange: compiled calls beside JAX."
 # LibTorch is not the peer to beat on these, and jobs of their kind are timed beside JAX.
 LEFT_OUT = {"scalar-chain", "ode-fit", "mlp-tiny"}

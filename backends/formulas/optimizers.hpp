@@ -34,7 +34,8 @@ REEL_INLINE V root_of_squares(V a, V weight_a, V b, V weight_b, V eps) {
   if (const V sum = squares(); !any(sum > select(is_eps_tiny, -1, V(kLarge * kLarge)))) [[likely]]
     return sqrt(sum);
   const V size = abs(a) + abs(b);
-  const auto large = size > kLarge, small = (size < 1 / kLarge) & is_eps_tiny;
+  const auto large = size > kLarge;
+  const auto small = (size < 1 / kLarge) & is_eps_tiny;
   const V unit = select(large, 1 / kUnit, select(small, kUnit, V(1)));
   a = a * unit, b = b * unit;
   const V root = sqrt(squares()) * select(large, kUnit, select(small, 1 / kUnit, V(1)));

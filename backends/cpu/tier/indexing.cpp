@@ -169,7 +169,7 @@ int64_t work_of(const IndexCall& call) {
 /// scatter of f32 with sums in f64, for one index per element. The columns [left, right) of table `o`.
 Status add_elements_widely(const IndexCall& call, int64_t o, int64_t left, int64_t right) {
   const int64_t length = call.lines.length, inner = call.lines.inner, count = call.count, width = right - left;
-  auto* sums = static_cast<double*>(scratch(length * width * int64_t{sizeof(double)}));
+  auto* sums = static_cast<double*>(scratch((length * width + 1) * int64_t{sizeof(double)}));
   if (!sums) return Status::out_of_memory;
   float* table = static_cast<float*>(call.table) + o * length * inner + left;
   const float* picked = static_cast<const float*>(call.picked) + o * count * inner + left;

@@ -247,7 +247,15 @@ struct Vec {
   /// The processor's own maximum: with a NaN it may give either operand.
   friend REEL_INLINE Vec fast_max(Vec a, Vec b) { return xsimd::max(a.batch(), b.batch()); }
   friend REEL_INLINE Vec abs(Vec x) { return xsimd::abs(x.batch()); }
-  friend REEL_INLINE Vec fma(Vec a, Vec b, Vec c) { return xsimd::fma(a.batch(), b.batch(), c.batch()); }
+  friend REEL_INLINE Vec fma(Vec a, Vec b, Vec c) {
+#ifdef __AVX512F__
+    // xsimd 8 leaves the fusing to the compiler. GCC 13 declines in some loops, which then round unlike the others.
+    if constexpr (sizeof(T) == 4) return _mm512_fmadd_ps(a.lanes, b.lanes, c.lanes);
+    if constexpr (sizeof(T) == 8) return _mm512_fmadd_pd(a.lanes, b.lanes, c.lanes);
+#else
+    return xsimd::fma(a.batch(), b.batch(), c.batch());
+#endif
+  }
   friend REEL_INLINE Vec floor(Vec x) { return xsimd::floor(x.batch()); }
   friend REEL_INLINE Vec sqrt(Vec x) {
 #ifdef __aarch64__

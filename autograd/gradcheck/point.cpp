@@ -112,7 +112,8 @@ double Sparse::norm_of_terms(const Values& dense) const {
 
 double random_signed(std::mt19937_64& random, double low, double high) {
   const uint64_t bits = random();
-  return ((bits & 1) != 0 ? -1 : 1) * (low + (high - low) * static_cast<double>(bits >> 11) * 0x1p-53);
+  const double sign = 1 - 2 * static_cast<int>(bits & 1);  // A branch would be mispredicted half of the time.
+  return sign * (low + (high - low) * static_cast<double>(bits >> 11) * 0x1p-53);
 }
 
 Point::Point(const Problem& of, Values values) : problem(of), x(std::move(values)), epsilon(DBL_EPSILON) {

@@ -165,16 +165,16 @@ class Search {
   void check_small_entries(const Part& part) {
     if (affordable(part.size, kMostColumns)) return;
     double limit = sizes_[&part - point_.inputs.data()];
-    std::size_t previous = part.size;
+    Values sizes(part.size);
+    for (std::size_t i = 0; i < part.size; ++i)
+      sizes[i] = point_.scale[part.first + i] == 0 ? kInfinity : entry_size(part.first + i, 0);
+    int64_t previous = std::ssize(sizes);
     for (int band = 0; band < kMostBands && !proven(); ++band) {
       limit /= kBandRatio;
-      Sparse direction = point_.random_direction(random_, part.first, part.size);
-      std::size_t count = 0;
-      for (std::size_t i = 0; i < part.size; ++i) {
-        if (entry_size(part.first + i, 0) >= limit) direction.values[i] = 0;
-        count += direction.values[i] != 0 ? 1 : 0;
-      }
+      const int64_t count = std::ranges::count_if(sizes, [&](double size) { return size < limit; });
       if (count == 0 || std::exchange(previous, count) == count) continue;
+      Sparse direction = point_.random_direction(random_, part.first, part.size);
+      for (std::size_t i = 0; i < part.size; ++i) direction.values[i] *= static_cast<double>(sizes[i] < limit);
       Probe& probe = add_probe(std::move(direction), false);
       examine(probe);
       ++outcome_.bands;

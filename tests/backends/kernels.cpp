@@ -321,6 +321,19 @@ TEST_CASE("narrow copies and broadcasts keep every bit, and stay inside their ro
   }
 }
 
+TEST_CASE("copies of every n-th element keep every bit, up to the end of the memory") {
+  for (const DType dtype : {DType::i32, DType::i64}) {
+    const int64_t nan_bits = dtype == DType::i32 ? 0x7f800001 : 0x7ff0000000000001;
+    for (int64_t step = 2; step <= 9; ++step) {
+      for (const int64_t count : {5, 9, 16, 17, 33, 70}) {
+        const Tensor x = (arange(2 * ((count - 1) * step + 1), here(dtype)) + nan_bits).reshape({2, -1});
+        const Tensor expected = x.slice(1, 0, 1) + arange(count, here(dtype)) * step;
+        CHECK((x.slice(1, 0, x.size(1), step).clone() == expected).all().item() == 1);
+      }
+    }
+  }
+}
+
 TEST_CASE("copies are right across their tiles") {
   for (const Shape& shape : {Shape{2, 37, 150}, Shape{2, 3, 1100}, Shape{2, 1100, 3}, Shape{1100, 2, 3}}) {
     for (const DType dtype : {DType::f32, DType::f64, DType::i32}) {

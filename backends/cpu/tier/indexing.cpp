@@ -75,6 +75,7 @@ REEL_INLINE void visit_rows(T* table, T* picked, const T* later, int64_t count, 
 template <class T>
 struct AddOrdinary {
   bool* met_huge;
+  int64_t to_next_row;  ///< Of the terms. The processor cannot foresee that step if threads share each row.
 
   REEL_INLINE void operator()(T& entry, T term) const {
     if (__builtin_fabs(term) >= kHugeTerm<T>) [[unlikely]] {
@@ -88,16 +89,14 @@ struct AddOrdinary {
 template <class T>
 REEL_INLINE void visit_rows(T* table, T* picked, const T* later, int64_t count, AddOrdinary<T> add) {
   using V = Vec<T>;
-  Mask<T> met_huge = V::first_lanes(0);
   prefetch(later, count - 1);
   for_vectors<T>(count, [&](int64_t i, int64_t lanes) REEL_LAMBDA {
-    prefetch(later, i);
-    const V terms = V::load(picked + i, lanes);
-    const Mask<T> huge = abs(terms) >= kHugeTerm<T>;
-    met_huge = met_huge | huge;
-    (V::load(table + i, lanes) + select(huge, 0, terms)).store(table + i, lanes);
+    prefetch(later, i), prefetch(picked, add.to_next_row + i);
+    V terms = V::load(picked + i, lanes);
+    if (const Mask<T> huge = abs(terms) >= kHugeTerm<T>; any(huge)) [[unlikely]]
+      *add.met_huge = true, terms = select(huge, 0, terms);
+    (V::load(table + i, lanes) + terms).store(table + i, lanes);
   });
-  if (any(met_huge)) *add.met_huge = true;
 }
 
 /// Calls `visit(table element, picked element)` for each row o * count + j in [begin, end), and column in [left,
@@ -347,7 +346,7 @@ Status scatter(const IndexCall& call) {
         if (call.overwrites) return run([](T& table, const T& picked) { table = picked; });
         if constexpr (std::is_floating_point_v<T>) {
           bool met_here = false;
-          run(AddOrdinary<T>{&met_here});
+          run(AddOrdinary<T>{&met_here, inner});
           if (met_here) __atomic_store_n(&met_huge, true, __ATOMIC_RELAXED);
         } else {
           run([](T& table, const T& picked) { table = (Scalar<T>(table) + picked).value; });

@@ -63,11 +63,28 @@ bool move_tile(const Tile& to, const Tile& from, int64_t rows, int64_t columns) 
   const T* const in = static_cast<const T*>(from.data);
   T* const out = static_cast<T*>(to.data);
   const int64_t in_row = from.row_stride, in_step = from.column_stride, out_row = to.row_stride;
-  if (in_step > 1) {
-    if (in_row != 1 || smaller(rows, columns) <= 2) return false;
+  if (in_step > 1 && in_row == 1 && smaller(rows, columns) > 2) {
     transpose(in, in_step, columns, rows, out, out_row);
     return true;
   }
+#ifdef __AVX2__
+  // Interleaved data, such as colour channels, in which each vector holds at least two of the wanted elements.
+  if (in_step > 1 && in_step <= V::kWidth / 2 && columns > V::kWidth) {
+    for (int64_t r = 0; r < rows; ++r) {
+      const T* const row = in + r * in_row;
+      const auto move = [&](int64_t c) REEL_LAMBDA {
+        V::load_strided(row + c * in_step, static_cast<int>(in_step)).store(out + r * out_row + c);
+      };
+      // The memory may end with the last element, so no vector may include that.
+      const int64_t last = columns - 1;
+      for (int64_t c = 0; c + V::kWidth < last; c += V::kWidth) move(c);
+      move(last - V::kWidth);
+      __builtin_memcpy(out + r * out_row + last, row + last * in_step, sizeof(T));
+    }
+    return true;
+  }
+#endif
+  if (in_step > 1) return false;
   if (columns < V::kShortestRun) return false;
   for (int64_t r = 0; r < rows; ++r) {
     const V repeated = V::repeat(in + r * in_row);

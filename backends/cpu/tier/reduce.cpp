@@ -35,7 +35,9 @@ template <class T, class Row, class Columns>
 REEL_INLINE void for_lines(const ReduceCall& call, Row row, Columns columns) {
   const int64_t outer = call.lines.outer, length = call.lines.length, inner = call.lines.inner;
   const T* x = static_cast<const T*>(call.x);
-  const int parts = parts_for(outer * (length + 16) * inner, outer * ceil_div(inner, 64));
+  // A thread needs several cache lines of each row, or the processor fetches its neighbour's too.
+  constexpr int64_t kNarrowestShare = sizeof(T) == 1 ? 256 : 64;
+  const int parts = parts_for(outer * (length + 16) * inner, outer * ceil_div(inner, kNarrowestShare));
   if (inner == 1) {
     return parallel_for(outer, parts, [&](int64_t begin, int64_t end, int /*part*/) {
       if constexpr (std::is_floating_point_v<T>) {

@@ -149,6 +149,30 @@ struct Vec {
 #endif
   }
 
+#ifdef __AVX2__
+  /// Every `stride`-th element, for a stride of 2 or more. It reads that many whole vectors.
+  static REEL_INLINE Vec load_strided(const T* p, int stride) {
+    using Words = decltype(Vec<float>().lanes < Vec<float>().lanes);  // Of 32 bits, which AVX2 can permute freely.
+    constexpr int kPerElement = sizeof(T) / 4, kWords = kWidth * kPerElement;
+    Words word{};
+    REEL_UNROLL
+    for (int i = 0; i < kWords; ++i) word[i] = i;
+    const Words source = word + (word & -kPerElement) * (stride - 1);
+    // A permutation reads only the low bits of each index, which are the place within one vector.
+    const auto picked = [&](int vector) REEL_LAMBDA {
+      const auto whole = reinterpret_cast<typename Vec<float>::Register>(load(p + vector * kWidth).lanes);
+#ifdef __AVX512F__
+      return _mm512_permutexvar_ps(reinterpret_cast<__m512i>(source), whole);
+#else
+      return _mm256_permutevar8x32_ps(whole, reinterpret_cast<__m256i>(source));
+#endif
+    };
+    auto result = source >= kWords ? picked(1) : picked(0);
+    for (int vector = 2; vector < stride; ++vector) result = source >= vector * kWords ? picked(vector) : result;
+    return reinterpret_cast<Register>(result);
+  }
+#endif
+
   /// Piece i has the first `count` elements at `place(i)`, and then zeros.
   template <class Place>
   static REEL_INLINE Vec load_pieces(Place place, int64_t count) {

@@ -36,8 +36,9 @@ if get_option('b_sanitize').contains('address')
   library_flags += '-DREEL_NO_POOL'
 endif
 
-# Each folder adds to these.
-sources = []
+# Each folder adds to these. The basic sources are enough to read data and to train a simple network.
+basic_sources = []
+further_sources = []
 private_dependencies = [threads, fmt, zlib, xxhash]
 
 subdir('backends')
@@ -45,12 +46,14 @@ subdir('tensor')
 subdir('autograd')
 subdir('nn')
 
-libreel = library('reel', sources,
+# The pool's threads never end, so dlclose must leave their code in place.
+library_link_flags = cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete')
+
+libreel = library('reel', basic_sources, further_sources,
   cpp_args: library_flags,
   cpp_pch: 'pch/library.hpp',
   link_whole: tier_libraries + [tier_choice, scalars_library, linalg_library],
-  # The pool's threads never end, so dlclose must leave their code in place.
-  link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'),
+  link_args: library_link_flags,
   dependencies: private_dependencies,
   override_options: library_options,
   version: meson.project_version(),
@@ -63,6 +66,14 @@ meson.override_dependency('reel', reel_dep)
 subdir('backends/cuda')
 subdir('nn/distributed')
 if not meson.is_subproject()
+  # For a quick first run. It is never installed, and libreel reuses its objects.
+  libreel_basic = shared_library('reel_basic',
+    objects: libreel.extract_objects(basic_sources),
+    link_whole: tier_libraries + [tier_choice],
+    link_args: library_link_flags,
+    dependencies: private_dependencies,
+  )
+
   subdir('scripts/install')
   subdir('examples')
   subdir('tests')

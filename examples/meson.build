@@ -6,10 +6,10 @@ if cli11.found()
     dependencies: cli11,
     override_options: ['optimization=0'],
   )
-  # The work is in the library, and the quickstart waits for this compile.
+  # The work is in the library, and the quickstart waits for this compile. Your own program takes `reel_dep`, as below.
   train = executable('train', 'train/main.cpp',
-    link_with: train_options,
-    dependencies: reel_dep,
+    link_with: [train_options, libreel_basic],
+    include_directories: '../include',
     override_options: ['optimization=0'],
   )
   test('train', find_program('python3'), args: [files('../tests/examples/test_train.py'), train], timeout: 300)

@@ -1,7 +1,5 @@
 // Precompiled for the library's files, which would otherwise spend most of their compile time in these headers.
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -15,3 +13,6 @@
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
+
+#include "../autograd/tape/record.hpp"
+#include "../tensor/fail.hpp"

@@ -1,4 +1,4 @@
-sources += files(
+basic_sources += files(
   'array.cpp',
   'cuda.cpp',
   'device.cpp',

@@ -1,4 +1,10 @@
-sources += files('confusion.cpp', 'ordered.cpp', 'thread_count.cpp', 'threads.cpp', 'workspace.cpp')
+basic_sources += files(
+  'confusion.cpp',
+  'ordered.cpp',
+  'thread_count.cpp',
+  'threads.cpp',
+  'workspace.cpp',
+)
 
 tier_sources = files(
   'tier/attention.cpp',

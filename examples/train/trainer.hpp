@@ -102,19 +102,14 @@ class Trainer {
   }
 
  private:
-  static void update(const reel::nn::Sequential& model, reel::optim::Adam& optimizer, const reel::Tensor& x,
-                     const reel::Tensor& y, const reel::Tensor& loss_sum) {
-    optimizer.zero_grad();
-    const reel::Tensor loss = reel::nn::cross_entropy(model(x), y);
-    loss.backward();
-    optimizer.step();
-    loss_sum += loss.detach() * y.size(0);
-  }
-
   void step(const reel::data::Dataset& batch) {
     // The decay ignores --epochs, so that a finished run can be resumed for more.
     optimizer_.set_lr(lr_ / (1 + static_cast<double>(steps_++) / 1000));
-    compiled_update_(model_, optimizer_, batch.x, batch.y, loss_sum_);
+    optimizer_.zero_grad();
+    const reel::Tensor loss = reel::nn::cross_entropy(model_(batch.x), batch.y);
+    loss.backward();
+    optimizer_.step();
+    loss_sum_ += loss.detach() * batch.y.size(0);
   }
 
   int64_t batches_done() const { return steps_ % batches_.size(); }
@@ -147,7 +142,6 @@ class Trainer {
   reel::data::Dataset test_;
   reel::nn::Sequential model_;
   reel::optim::Adam optimizer_;
-  reel::Compiled<decltype(&update)> compiled_update_ = reel::compile(update);
 
   int64_t steps_ = 0;
   uint64_t shuffle_stream_ = 0;

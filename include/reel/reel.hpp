@@ -30,6 +30,7 @@
 #include "../../nn/data/batches.hpp"
 #include "../../nn/data/csv.hpp"
 #include "../../nn/data/mnist.hpp"
+#include "../../nn/data/padding.hpp"
 #include "../../nn/distributions.hpp"
 #include "../../nn/init.hpp"
 #include "../../nn/layers/attention.hpp"

@@ -37,66 +37,47 @@ struct Checkpointing {
     const nn::NamedTensors all = model.collect(true);
     return {all.begin(), all.end()};
   }
-  /// With the values of its parameters that are in none of the models, which would otherwise be lost.
-  StateDict state_of(const optim::Optimizer& optimizer) const {
-    StateDict state = optimizer.shared_state(naming());
-    state.merge(loose_parameters(optimizer));
-    return state;
-  }
-  StateDict state_of(const optim::LBFGS& optimizer) const {
-    StateDict state = optimizer.state_dict();
-    state.merge(loose_parameters(optimizer));
-    return state;
-  }
   static StateDict state_of(const optim::Schedule& schedule) { return schedule.state_dict(); }
+  /// With the values of its parameters that are in none of the models, which would otherwise be lost.
+  template <class Optimizer>
+  StateDict state_of(const Optimizer& optimizer) const {
+    const StateNames names = names_of(optimizer.parameter_list());
+    StateDict state = optimizer.shared_state(names);
+    state.merge(loose_parameters(names));
+    return state;
+  }
 
   static void stage(nn::Module& model, const SavedState& state, Changes& changes) { model.stage_load(state, changes); }
-  void stage(optim::Optimizer& optimizer, const SavedState& state, Changes& changes) const {
-    optimizer.stage_load(stage_loose(loose_parameters(optimizer), state, changes), naming(), changes);
-  }
-  void stage(optim::LBFGS& optimizer, const SavedState& state, Changes& changes) const {
-    optimizer.stage_load(stage_loose(loose_parameters(optimizer), state, changes), changes);
-  }
   static void stage(optim::Schedule& schedule, const SavedState& state, Changes& changes) {
     schedule.stage_load(state, changes);
   }
-
- private:
-  /// Returns the rest of the state.
-  static SavedState stage_loose(const StateDict& loose, SavedState state, Changes& changes) {
-    for (const auto& [key, parameter] : loose) {
+  template <class Optimizer>
+  void stage(Optimizer& optimizer, SavedState state, Changes& changes) const {
+    const StateNames names = names_of(optimizer.parameter_list());
+    for (const auto& [key, parameter] : loose_parameters(names)) {
       const auto saved = state.find(key);
       if (saved == state.end() || saved->second.shape != parameter.shape()) continue;
       saved->second.stage(parameter.array(), changes);
       state.erase(saved);
     }
-    return state;
+    optimizer.stage_load(std::move(state), names, changes);
   }
 
-  StateDict loose_parameters(const optim::LBFGS& optimizer) const {
-    StateDict loose;
-    for (std::size_t i = 0; i < optimizer.parameters_.size(); ++i) {
-      const Tensor& parameter = optimizer.parameters_[i];
-      if (!keys_.contains(&parameter.state())) loose.emplace(text("#{}.value", i), parameter);
-    }
-    return loose;
+ private:
+  StateNames names_of(Tensors parameters) const {
+    return StateNames(std::move(parameters), [this](const Tensor& parameter) {
+      const auto found = keys_.find(&parameter.state());
+      return found == keys_.end() ? parameter.name() : found->second;
+    });
   }
 
-  StateDict loose_parameters(const optim::Optimizer& optimizer) const {
+  StateDict loose_parameters(const StateNames& names) const {
     StateDict loose;
-    const std::vector<std::string> names = optimizer.slot_names(naming());
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      const Tensor& parameter = optimizer.slots_[i].parameter;
+    for (std::size_t i = 0; i < names.parameters().size(); ++i) {
+      const Tensor& parameter = names.parameters()[i];
       if (!keys_.contains(&parameter.state())) loose.emplace(names[i] + ".value", parameter);
     }
     return loose;
-  }
-
-  optim::Optimizer::Naming naming() const {
-    return [this](const Tensor& parameter) {
-      const auto found = keys_.find(&parameter.state());
-      return found == keys_.end() ? parameter.name() : found->second;
-    };
   }
 
   std::unordered_map<const tape::State*, std::string> keys_;

@@ -11,7 +11,7 @@
 #include "../../autograd/ops/indexing.hpp"
 #include "../../autograd/ops/shape.hpp"
 #include "../../tensor/fail.hpp"
-#include "../layers/recurrent.hpp"
+#include "padding.hpp"
 
 namespace reel::detail {
 namespace {

@@ -18,9 +18,6 @@ struct CellWeights {
 
 namespace reel::nn {
 
-/// Stacks sequences of shape (time, ...) into one batch, with `value` after the end of the shorter ones.
-Tensor pad_sequence(const Tensors& sequences, Layout layout, detail::core::Number value = 0);
-
 struct RecurrentOptions {
   int64_t num_layers = 1;
   bool bias = true;

@@ -90,40 +90,56 @@ void LBFGS::zero_grad() {
   for (const Tensor& parameter : parameters_) parameter.zero_grad();
 }
 
-StateDict LBFGS::state_dict() const {
+StateDict LBFGS::shared_state(const core::StateNames& names) const {
   StateDict state{{"LBFGS.changes", full({}, std::ssize(history_))}};
-  for (int i = 0; const auto& [s, y, curvature] : history_) {
-    state[core::text("{}.s", i)] = s.clone();
-    state[core::text("{}.y", i)] = y.clone();
-    state[core::text("{}.curvature", i++)] = full({}, curvature, {DType::f64});
+  for (int k = 0; const auto& [s, y, curvature] : history_) {
+    int64_t start = 0;
+    for (std::size_t i = 0; i < parameters_.size(); start += parameters_[i++].numel()) {
+      const auto piece = [&](const Tensor& all) {
+        return all.slice(0, start, start + parameters_[i].numel()).reshape(parameters_[i].shape());
+      };
+      state[core::text("{}.s{}", names[i], k)] = piece(s);
+      state[core::text("{}.y{}", names[i], k)] = piece(y);
+    }
+    state[core::text("LBFGS.curvature{}", k++)] = full({}, curvature, {DType::f64});
   }
-  return state;
+  return names.with_checksums(std::move(state));
 }
+
+StateDict LBFGS::state_dict() const { return core::cloned(shared_state(core::StateNames(parameters_))); }
 
 void LBFGS::load_state_dict(const StateDict& state) {
   core::Changes changes;
-  stage_load(core::as_saved(state), changes);
+  stage_load(core::as_saved(state), core::StateNames(parameters_), changes);
   changes.commit();
 }
 
-void LBFGS::stage_load(const core::SavedState& state, core::Changes& changes) {
+void LBFGS::stage_load(core::SavedState state, const core::StateNames& names, core::Changes& changes) {
   const auto read = [&](const std::string& key, const Shape& shape) {
     const auto found = state.find(key);
-    if (found == state.end() || found->second.shape != shape)
-      fail("LBFGS: the state has no '{}' of shape {}. It must come from an LBFGS over the same parameters.", key,
-           shape);
-    return Tensor(found->second.read()).to(DType::f64).to(parameters_[0].device()).clone();
+    if (found == state.end() || found->second.shape != shape) {
+      fail("LBFGS: the state has no '{}' of shape {}. It must come from an LBFGS over parameters of the same names.",
+           key, shape);
+    }
+    return Tensor(found->second.read()).to(DType::f64).to(parameters_[0].device());
   };
-  int64_t length = 0;
-  for (const Tensor& parameter : parameters_) length += parameter.numel();
+  const auto joined = [&](char vector, int k) {
+    Tensors pieces;
+    for (std::size_t i = 0; i < parameters_.size(); ++i)
+      pieces.push_back(read(core::text("{}.{}{}", names[i], vector, k), parameters_[i].shape()));
+    return nn::parameters_to_vector(pieces).clone();
+  };
   const double count = read("LBFGS.changes", {}).item();
-  if (1 + 3 * count != static_cast<double>(state.size()))
-    fail("LBFGS: the state has {} entries, which do not make its {} changes", state.size(), count);
+  state = names.checked("LBFGS", std::move(state));
+  if (1 + static_cast<double>(1 + 2 * parameters_.size()) * count != static_cast<double>(state.size())) {
+    fail("LBFGS: the state has {} entries, which do not make its {} changes of {} parameters", state.size(), count,
+         parameters_.size());
+  }
   const auto history = std::make_shared<std::deque<Change>>();
-  for (int i = 0; i < count; ++i) {
-    const double curvature = read(core::text("{}.curvature", i), {}).item();
+  for (int k = 0; k < count; ++k) {
+    const double curvature = read(core::text("LBFGS.curvature{}", k), {}).item();
     if (!(curvature > 0)) fail("LBFGS: the state has the curvature {}", curvature);
-    history->push_back({read(core::text("{}.s", i), {length}), read(core::text("{}.y", i), {length}), curvature});
+    history->push_back({joined('s', k), joined('y', k), curvature});
     if (std::ssize(*history) > options_.history_size) history->pop_front();
   }
   changes.add([this, history] { history_.swap(*history); });

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "../../autograd/tensor.hpp"
-#include "../checkpoints/saved_state.hpp"
+#include "state_names.hpp"
 
 namespace reel::detail::core {
 struct Checkpointing;
@@ -39,9 +39,9 @@ class LBFGS {
   /// it; it may call `backward` itself. If it throws, the parameters stay at the last point that was accepted.
   Tensor step(const std::function<Tensor()>& closure);
 
-  /// A copy of the history of changes.
+  /// A copy of the history of changes, under the parameters' names.
   StateDict state_dict() const;
-  /// Takes it from an `LBFGS` over the same parameters in the same order, or changes nothing.
+  /// Takes it from an `LBFGS` over parameters of the same names and sizes, or changes nothing.
   void load_state_dict(const StateDict& state);
 
  private:
@@ -52,7 +52,10 @@ class LBFGS {
     double curvature;
   };
   Tensor direction(const Tensor& gradient) const;
-  void stage_load(const detail::core::SavedState& state, detail::core::Changes& changes);
+  Tensors parameter_list() const { return parameters_; }
+  StateDict shared_state(const detail::core::StateNames& names) const;
+  void stage_load(detail::core::SavedState state, const detail::core::StateNames& names,
+                  detail::core::Changes& changes);
 
   Tensors parameters_;
   LBFGSOptions options_;

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "../checkpoints/saved_state.hpp"
+#include "state_names.hpp"
 
 namespace reel::detail {
 class StrayWatch;
@@ -75,12 +75,11 @@ class Optimizer {
   /// Counts a step of one parameter, and gives its settings.
   detail::backend::StepSettings<double> next_settings(std::size_t slot);
 
-  /// Gives a parameter's name in the state. Those that are empty or repeated get a number.
-  using Naming = std::function<std::string(const Tensor& parameter)>;
-  std::vector<std::string> slot_names(const Naming& naming) const;
+  Tensors parameter_list() const;
   /// `state_dict` without the copies.
-  StateDict shared_state(const Naming& naming) const;
-  void stage_load(const detail::core::SavedState& state, const Naming& naming, detail::core::Changes& changes);
+  StateDict shared_state(const detail::core::StateNames& names) const;
+  void stage_load(detail::core::SavedState state, const detail::core::StateNames& names,
+                  detail::core::Changes& changes);
 
   const char* name_;
   bool has_stepped_ = false;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <unordered_map>
 
 #include "../../autograd/ops/creation.hpp"
 #include "../../autograd/ops/elementwise.hpp"
@@ -44,31 +43,23 @@ double regrowth(double saved_beta, double beta, int64_t steps) {
   return steps == 0 ? 1 : (1 - std::pow(beta, t)) / (1 - std::pow(saved_beta, t));
 }
 
-std::string own_name(const Tensor& parameter) { return parameter.name(); }
-
 }  // namespace
 
-std::vector<std::string> Optimizer::slot_names(const Naming& naming) const {
-  std::vector<std::string> names;
-  std::unordered_map<std::string, int> uses;
-  for (const Slot& slot : slots_) {
-    const std::string name = naming(slot.parameter);
-    const int use = uses[name]++;
-    names.push_back(name.empty() || use > 0 || name.find('#') != std::string::npos ? core::text("{}#{}", name, use)
-                                                                                   : name);
-  }
-  return names;
+Tensors Optimizer::parameter_list() const {
+  Tensors parameters;
+  for (const Slot& slot : slots_) parameters.push_back(slot.parameter);
+  return parameters;
 }
 
-StateDict Optimizer::shared_state(const Naming& naming) const {
+StateDict Optimizer::shared_state(const core::StateNames& names) const {
   StateDict state;
   for (std::size_t i = 0; i < groups_.size(); ++i) {
     state[core::text("{}.lr.{}", name_, i)] = full({}, lr(i), {DType::f64});
     for (const auto& [option, value] : options_of(groups_[i]))
       state[core::text("{}.{}.{}", name_, option, i)] = full({}, value, {DType::f64});
   }
-  for (std::size_t i = 0; const std::string& name : slot_names(naming)) {
-    const Slot& slot = slots_[i++];
+  for (std::size_t i = 0; const Slot& slot : slots_) {
+    const std::string& name = names[i++];
     const backend::StepRule rule = groups_[slot.group].rule;
     state[name + ".group"] = full({}, slot.group);
     state[name + ".steps"] = full({}, slot.steps);
@@ -78,18 +69,18 @@ StateDict Optimizer::shared_state(const Naming& naming) const {
                                   : zeros({}, {slot.parameter.dtype()}).expand(slot.parameter.shape());
     }
   }
-  return state;
+  return names.with_checksums(std::move(state));
 }
 
-StateDict Optimizer::state_dict() const { return core::cloned(shared_state(own_name)); }
+StateDict Optimizer::state_dict() const { return core::cloned(shared_state(core::StateNames(parameter_list()))); }
 
 void Optimizer::load_state_dict(const StateDict& state) {
   core::Changes changes;
-  stage_load(core::as_saved(state), own_name, changes);
+  stage_load(core::as_saved(state), core::StateNames(parameter_list()), changes);
   changes.commit();
 }
 
-void Optimizer::stage_load(const core::SavedState& state, const Naming& naming, core::Changes& changes) {
+void Optimizer::stage_load(core::SavedState state, const core::StateNames& names, core::Changes& changes) {
   std::size_t used = 0;
   const auto entry = [&](const std::string& key, const Shape& shape) -> const core::SavedTensor& {
     const auto found = state.find(key);
@@ -124,7 +115,7 @@ void Optimizer::stage_load(const core::SavedState& state, const Naming& naming, 
   // Format 1 numbers the parameters, says nothing of their groups, and has averages of squares in place of their roots.
   const bool is_format_1 =
       std::ranges::none_of(state, [](const auto& saved) { return saved.first.ends_with(".group"); });
-  const std::vector<std::string> names = slot_names(naming);
+  if (!is_format_1) state = names.checked(name_, std::move(state));
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     Slot& slot = slots_[i];
     const std::string name = is_format_1 ? std::to_string(i) : names[i];

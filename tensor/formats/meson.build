@@ -1,2 +1,3 @@
-sources += files('elements.cpp', 'file.cpp', 'gzip.cpp', 'npy.cpp', 'safetensors.cpp')
+basic_sources += files('elements.cpp', 'file.cpp', 'gzip.cpp', 'safetensors.cpp')
+further_sources += files('npy.cpp')
 private_dependencies += dependency('nlohmann_json', version: '>=3.9', include_type: 'system')

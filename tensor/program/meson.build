@@ -1,14 +1,12 @@
-sources += files(
+basic_sources += files('operands.cpp', 'program.cpp', 'recorder.cpp')
+further_sources += files(
   'batch.cpp',
   'chain.cpp',
   'executable.cpp',
   'fuse.cpp',
-  'operands.cpp',
   'pack.cpp',
   'place.cpp',
-  'program.cpp',
   'prune.cpp',
-  'recorder.cpp',
   'rectify.cpp',
   'region.cpp',
   'scalars.cpp',

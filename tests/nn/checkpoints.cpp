@@ -184,6 +184,35 @@ TEST_CASE("an optimizer's state is matched by name, and swapped groups are refus
   CHECK_ERROR(load_checkpoint(path, first, swapped), "'model.b.weight' was saved in group 1");
 }
 
+TEST_CASE("parameters with one shape and no names of their own never get each other's state") {
+  const Folder folder;
+  const std::string path = folder.path() + "/twins";
+  const Tensor a = leaf({1., 2.}), b = leaf({3., 4.});
+  optim::Adam saved({a, b});
+  (a * b).sum().backward();
+  saved.step();
+  save_checkpoint(path, {{"optimizer", saved}});
+
+  // Their values tell them apart.
+  optim::Adam same({a, b});
+  same.load_state_dict(saved.state_dict());
+  check_same(same.state_dict(), saved.state_dict());
+  CHECK_ERROR(optim::Adam({b, a}).load_state_dict(saved.state_dict()), "set_name");
+
+  const Tensor new_a = leaf({0., 0.}), new_b = leaf({0., 0.});
+  optim::Adam resumed({new_b, new_a});
+  CHECK_ERROR(load_checkpoint(path, {{"optimizer", resumed}}), "name them '#0', '#1'");
+  CHECK(equal(new_a, {0., 0.}));
+  new_a.set_name("#0"), new_b.set_name("#1");
+  load_checkpoint(path, {{"optimizer", resumed}});
+  CHECK(equal(new_a, a));
+  CHECK(equal(resumed.state_dict().at("#1.state0"), saved.state_dict().at("#1.state0")));
+
+  const nn::Linear left(2, 2), right(2, 2);
+  const StateDict state = optim::Adam({left.weight, right.weight}).state_dict();
+  CHECK_ERROR(optim::Adam({right.weight, left.weight}).load_state_dict(state), "set_name");
+}
+
 TEST_CASE("a checkpoint holds any number of named parts") {
   const Folder folder;
   const std::string path = folder.path() + "/run.safetensors";

@@ -61,17 +61,35 @@ TEST_CASE("LBFGS resumes from a checkpoint or a state_dict as if it had never st
   CHECK((forgetful.x != whole.x).item<bool>());
 }
 
+TEST_CASE("the state of LBFGS is matched by name") {
+  const auto train = [](const Tensor& a, const Tensor& b, optim::LBFGS& optimizer) {
+    optimizer.step([&] { return (100 * square(b - a * a) + square(1 - a)).sum(); });
+  };
+  const auto named = [](const Tensor& value, const char* name) {
+    return value.detach().clone().set_requires_grad().set_name(name);
+  };
+  const Tensor a = named(leaf({-1.2}, DType::f64), "a"), b = named(leaf({1.}, DType::f64), "b");
+  optim::LBFGS first({a, b}, {.max_iter = 4});
+  train(a, b, first);
+  const Tensor same_a = named(a, "a"), same_b = named(b, "b");
+  optim::LBFGS swapped({same_b, same_a}, {.max_iter = 4});
+  swapped.load_state_dict(first.state_dict());
+  train(a, b, first);
+  train(same_a, same_b, swapped);
+  CHECK(close(cat({same_a, same_b}), cat({a, b}), 1e-10));
+}
+
 TEST_CASE("LBFGS refuses a state that does not fit, and keeps its own") {
   ValleyFit fit;
   fit.step();
   StateDict state = fit.optimizer.state_dict();
-  CHECK_ERROR(optim::LBFGS({fit.x}).load_state_dict(state), "no '0.s' of shape (1)");
+  CHECK_ERROR(optim::LBFGS({fit.x}).load_state_dict(state), "entries");
   CHECK_ERROR(fit.optimizer.load_state_dict(optim::Adam({fit.x}).state_dict()), "no 'LBFGS.changes'");
-  const Tensor curvature = std::exchange(state.at("1.curvature"), full({}, -1.));
+  const Tensor curvature = std::exchange(state.at("LBFGS.curvature1"), full({}, -1.));
   CHECK_ERROR(fit.optimizer.load_state_dict(state), "curvature -1");
-  state.erase("1.y");
+  state.erase("LBFGS.curvature0");
   CHECK_ERROR(fit.optimizer.load_state_dict(state), "entries");
-  CHECK(equal(fit.optimizer.state_dict().at("1.curvature"), curvature));
+  CHECK(equal(fit.optimizer.state_dict().at("LBFGS.curvature1"), curvature));
 }
 
 TEST_CASE("LBFGS backs away from where the loss is not a number") {

@@ -33,9 +33,6 @@ void* from_system(std::size_t bytes, std::size_t alignment = kAlignment) {
     if (attempt > 0) fail("out of memory: could not allocate {:.3g} GB", static_cast<double>(bytes) / 1e9);
     empty();
   }
-#ifdef MADV_HUGEPAGE
-  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
   allocations.fetch_add(1, std::memory_order_relaxed);
   return block;
 }
@@ -89,13 +86,21 @@ class LargeBlocks {
     }
     // Sizes that come and go must not pile up, yet a loop needs room for all its sizes at once.
     constexpr std::size_t kSlack = 32 << 20;
-    keep_at_most(2 * std::max(peak_, in_use_) + kSlack - in_use_);
+    const std::size_t room = 2 * std::max(peak_, in_use_) + kSlack - in_use_;
+    has_evicted_ = has_evicted_ || cached_ > room;
+    keep_at_most(room);
     in_use_ -= size;
     return nullptr;
   }
 
-  void count_new(std::size_t size) {
+  void adopt([[maybe_unused]] void* block, std::size_t size) {
     const std::lock_guard lock(large_mutex);
+#ifdef MADV_HUGEPAGE
+    // Huge pages help a block that outgrows the processor's cache of address translations, and spare page faults when
+    // sizes come and go. Otherwise they only cost: a virtual machine's host takes the free ones back.
+    constexpr std::size_t kTranslatedBytes = 8 << 20;
+    if (size > kTranslatedBytes || (has_evicted_ && size >= kHugePage)) madvise(block, size, MADV_HUGEPAGE);
+#endif
     in_use_ += size;
     peak_ = std::max(peak_, in_use_);
   }
@@ -129,6 +134,7 @@ class LargeBlocks {
 
   Cached* newest_ = nullptr;
   std::size_t in_use_ = 0, cached_ = 0, peak_ = 0;
+  bool has_evicted_ = false;
 };
 
 /// It has no destructor, since a user's static tensors may outlive it.
@@ -142,7 +148,7 @@ void* allocate_slowly(std::size_t bytes) {
   if (bytes <= kLargestSmall) return new_small_block(size, kAlignment);
   if (void* block = large_blocks.take(size)) return block;
   void* block = from_system(size);
-  large_blocks.count_new(size);
+  large_blocks.adopt(block, size);
   return block;
 }
 

@@ -118,8 +118,10 @@ void LBFGS::stage_load(core::SavedState state, const core::StateNames& names, co
   const auto read = [&](const std::string& key, const Shape& shape) {
     const auto found = state.find(key);
     if (found == state.end() || found->second.shape != shape) {
-      fail("LBFGS: the state has no '{}' of shape {}. It must come from an LBFGS over parameters of the same names.",
-           key, shape);
+      fail(
+          "LBFGS: the state has no '{}' of shape {}. It must come from an LBFGS over parameters of the same names "
+          "(those without one in the same order).",
+          key, shape);
     }
     return Tensor(found->second.read()).to(DType::f64).to(parameters_[0].device());
   };
@@ -130,17 +132,17 @@ void LBFGS::stage_load(core::SavedState state, const core::StateNames& names, co
     return nn::parameters_to_vector(pieces).clone();
   };
   const double count = read("LBFGS.changes", {}).item();
-  state = names.checked("LBFGS", std::move(state));
-  if (1 + static_cast<double>(1 + 2 * parameters_.size()) * count != static_cast<double>(state.size())) {
-    fail("LBFGS: the state has {} entries, which do not make its {} changes of {} parameters", state.size(), count,
-         parameters_.size());
-  }
+  state = names.checked("LBFGS", std::move(state), ".s0");
   const auto history = std::make_shared<std::deque<Change>>();
   for (int k = 0; k < count; ++k) {
     const double curvature = read(core::text("LBFGS.curvature{}", k), {}).item();
     if (!(curvature > 0)) fail("LBFGS: the state has the curvature {}", curvature);
     history->push_back({joined('s', k), joined('y', k), curvature});
     if (std::ssize(*history) > options_.history_size) history->pop_front();
+  }
+  if (1 + static_cast<double>(1 + 2 * parameters_.size()) * count != static_cast<double>(state.size())) {
+    fail("LBFGS: the state has {} entries, which do not make its {} changes of {} parameters", state.size(), count,
+         parameters_.size());
   }
   changes.add([this, history] { history_.swap(*history); });
 }

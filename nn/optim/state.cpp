@@ -87,7 +87,7 @@ void Optimizer::stage_load(core::SavedState state, const core::StateNames& names
     if (found == state.end() || found->second.shape != shape) {
       core::fail(
           "{}: the state has no '{}' of shape {}. It must come from the same kind of optimizer, over parameters of the "
-          "same names, and have a momentum if this one does.",
+          "same names (those without one in the same order), and have a momentum if this one does.",
           name_, key, shape);
     }
     ++used;
@@ -115,7 +115,7 @@ void Optimizer::stage_load(core::SavedState state, const core::StateNames& names
   // Format 1 numbers the parameters, says nothing of their groups, and has averages of squares in place of their roots.
   const bool is_format_1 =
       std::ranges::none_of(state, [](const auto& saved) { return saved.first.ends_with(".group"); });
-  if (!is_format_1) state = names.checked(name_, std::move(state));
+  if (!is_format_1) state = names.checked(name_, std::move(state), ".group");
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     Slot& slot = slots_[i];
     const std::string name = is_format_1 ? std::to_string(i) : names[i];

@@ -21,8 +21,8 @@ class StateNames {
 
   /// `state` and the twins' checksums.
   StateDict with_checksums(StateDict state) const;
-  /// `state` less those, if they fit.
-  SavedState checked(const char* optimizer, SavedState state) const;
+  /// `state` less those, if they and the names fit. Each parameter has a key that ends in `suffix`.
+  SavedState checked(const char* optimizer, SavedState state, const std::string& suffix) const;
 
  private:
   Tensors parameters_;

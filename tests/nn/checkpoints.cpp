@@ -208,6 +208,14 @@ TEST_CASE("parameters with one shape and no names of their own never get each ot
   CHECK(equal(new_a, a));
   CHECK(equal(resumed.state_dict().at("#1.state0"), saved.state_dict().at("#1.state0")));
 
+  new_a.set_name("a");
+  CHECK_ERROR(load_checkpoint(path, {{"optimizer", resumed}}), "start with '#0', '#1'");
+
+  // Equal values tell nothing, which matters once the states differ.
+  a.detach().fill_(0), b.detach().fill_(0);
+  CHECK_ERROR(optim::Adam({b, a}).load_state_dict(saved.state_dict()), "set_name");
+  CHECK_NOTHROW(same.load_state_dict(optim::Adam({b, a}).state_dict()));
+
   const nn::Linear left(2, 2), right(2, 2);
   const StateDict state = optim::Adam({left.weight, right.weight}).state_dict();
   CHECK_ERROR(optim::Adam({right.weight, left.weight}).load_state_dict(state), "set_name");

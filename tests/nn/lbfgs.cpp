@@ -88,7 +88,7 @@ TEST_CASE("LBFGS refuses a state that does not fit, and keeps its own") {
   const Tensor curvature = std::exchange(state.at("LBFGS.curvature1"), full({}, -1.));
   CHECK_ERROR(fit.optimizer.load_state_dict(state), "curvature -1");
   state.erase("LBFGS.curvature0");
-  CHECK_ERROR(fit.optimizer.load_state_dict(state), "entries");
+  CHECK_ERROR(fit.optimizer.load_state_dict(state), "no 'LBFGS.curvature0'");
   CHECK(equal(fit.optimizer.state_dict().at("LBFGS.curvature1"), curvature));
 }
 

@@ -43,7 +43,7 @@ class PageTensors {
     const Tensor matrix = (x.dtype() == DType::boolean ? x.to(DType::f32) : x).reshape({rows, columns});
     const Tensor corner = matrix.slice(0, 0, kSide).slice(1, 0, kSide);
     std::string cells;
-    for (const double value : corner.to_vector<double>()) cells += (cells.empty() ? "" : " ") + written(value);
+    for (const double value : corner.to_vector<double>()) cells.append(cells.empty() ? "" : " ").append(written(value));
     shown["cells"] = cells;
     shown["columns"] = corner.size(1);
     shown["min"] = written(matrix.min().item<double>());

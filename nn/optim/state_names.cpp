@@ -80,9 +80,9 @@ SavedState StateNames::checked(const char* optimizer, SavedState state, const st
       if (saved != state.end() && Tensor(saved->second.read()).item<int64_t>() == checksum_of(parameters_[i])) continue;
       fail(
           "{}: the parameters {} and {} have one shape and no names of their own, so they could get each other's "
-          "state. "
-          "Give each a name with set_name, or save their models as parts. To load this state, name them '{}', '{}' and "
-          "so on in the order in which they were saved. If their values differ, it is enough to restore those first.",
+          "state. Give each a name with set_name, or save their models as parts. To load this state, name them '{}', "
+          "'{}' and so on, in the order in which they were saved. If their values differ, it is enough to restore "
+          "those first.",
           optimizer, twins[0], twins[1], names_[twins[0]], names_[twins[1]]);
     }
   }

@@ -43,7 +43,7 @@ inline double number_in(Cell cell) {
   if (cell.empty() || cell[0] > '9' || cell.back() == ',') return NAN;
   if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
   std::string copy;
-  if (const std::size_t comma = cell.find(','); comma != Cell::npos) cell = copy.assign(cell).replace(comma, 1, ".");
+  if (const std::size_t comma = cell.find(','); comma != Cell::npos) copy = cell, copy[comma] = '.', cell = copy;
   double value = NAN;
 #ifdef __cpp_lib_to_chars
   const bool is_whole = std::from_chars(cell.data(), cell.data() + cell.size(), value).ptr == cell.data() + cell.size();

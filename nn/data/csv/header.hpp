@@ -105,8 +105,7 @@ inline std::pair<std::vector<std::string>, bool> read_header(Cursor& in, const d
   if (rows.empty()) fail("{}: it holds no table: it is empty", in.source);
   const std::size_t width = longest_run(rows).second;
   if (width == 0)
-    fail("{}: it has only one column. Set `delimiter` to split the rows otherwise, or add a column, such as an id.",
-         in.source);
+    fail("{}: it has only one column. Add another, such as an id, or set `delimiter` to split the rows.", in.source);
   const auto is_full = [&](const Row& row) {
     return row.filled > 1 && (options.header == false ? row.cells.size() : row.used) >= width;
   };

@@ -94,20 +94,19 @@ void Recording::on_forward(const tape::Op& op, std::span<const Tensor* const> in
   for (const Tensor* input : inputs) escaped = escaped || (input && input->defined() && input->requires_grad());
 }
 
-double Sparse::dot(const Values& dense) const {
-  long double sum = 0;
+Sparse::Terms Sparse::terms(const Values& dense) const {
+  long double sum = 0, squares = 0;  // Its range holds the square of any double.
+  std::size_t count = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (values[i] != 0) sum += values[i] * dense[first + i];
+    count += values[i] != 0 ? 1 : 0;
+    if (const double term = values[i] * dense[first + i]; std::isfinite(term)) {
+      sum += term;
+      squares += 1.0L * term * term;
+    } else if (values[i] != 0) {
+      sum += term;
+    }
   }
-  return static_cast<double>(sum);
-}
-
-double Sparse::norm_of_terms(const Values& dense) const {
-  long double sum = 0;  // Its range holds the square of any double.
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    if (const double term = values[i] * dense[first + i]; std::isfinite(term)) sum += 1.0L * term * term;
-  }
-  return static_cast<double>(std::sqrt(sum));
+  return {static_cast<double>(sum), static_cast<double>(std::sqrt(squares)), count};
 }
 
 double random_signed(std::mt19937_64& random, double low, double high) {
@@ -176,9 +175,14 @@ Tensors Point::leaves_at(const Sparse& direction, double step) {
     const std::size_t from = std::max(part.first, direction.first);
     const std::size_t to = std::min(part.first + part.size, direction.first + direction.values.size());
     if (from < to) {
-      Values moved(x.data() + part.first, x.data() + part.first + part.size);
-      for (std::size_t j = from; j < to; ++j) moved[j - part.first] += step * direction.values[j - direction.first];
-      leaves[part.index] = like(model, moved.data());
+      const core::Array moved(model.shape(), DType::f64, core::cpu_backend());
+      double* const out = moved.data<double>();
+      std::copy(x.data() + part.first, x.data() + from, out);
+      for (std::size_t j = from; j < to; ++j) out[j - part.first] = x[j] + step * direction.values[j - direction.first];
+      std::copy(x.data() + to, x.data() + part.first + part.size, out + (to - part.first));
+      const bool is_alike =
+          model.dtype() == DType::f64 && model.device() == Device::cpu() && model.array().is_contiguous();
+      leaves[part.index] = is_alike ? Tensor(moved) : like(model, out);
     } else if (Tensor& copy = copies_[part.index]; !copy.defined() || copy.array().storage().version != 0) {
       copy = like(model, x.data() + part.first);
     }
@@ -239,6 +243,7 @@ Row Point::row(Sparse weights) {
   }
 
   Row row{.weights = std::move(weights), .gradient = {}, .reached = {}, .noise = 0, .rounding = 0, .typical = 0};
+  row.gradient.reserve(x.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Values values = gradients[i].defined() ? gradients[i].to_vector<double>() : Values(inputs[i].size);
     row.gradient.insert(row.gradient.end(), values.begin(), values.end());
@@ -270,20 +275,18 @@ Sparse Point::random_direction(std::mt19937_64& random, std::size_t first, std::
   return direction;
 }
 
-Claim Point::claim(const Sparse& direction, const Row& row) const {
-  const std::size_t count = direction.values.size();
-  const auto moving =
-      std::max<std::ptrdiff_t>(1, std::ssize(direction.values) - std::ranges::count(direction.values, 0.0));
-  const double slope = direction.dot(row.gradient), terms = direction.norm_of_terms(row.gradient);
+Claim Point::claim(const Sparse& direction, const Row& row, const Sparse::Terms& terms) const {
+  const std::size_t count = direction.values.size(), moving = std::max<std::size_t>(1, terms.count);
+  const double slope = terms.sum, norm = terms.norm;
   // Along a direction the tolerance is that of one element, so that a single wrong one shows.
   const double underflow = (epsilon < FLT_EPSILON ? DBL_MIN : FLT_MIN) * abs(direction.values[0]);
-  const double tolerance = problem.tolerance * (terms / std::sqrt(moving) + row.typical / 100) + underflow;
-  const double whole = problem.tolerance * std::max(abs(slope), terms) * (epsilon < FLT_EPSILON ? 0.01 : 1);
+  const double tolerance = problem.tolerance * (norm / std::sqrt(moving) + row.typical / 100) + underflow;
+  const double whole = problem.tolerance * std::max(abs(slope), norm) * (epsilon < FLT_EPSILON ? 0.01 : 1);
   const double reach = count == 1 ? abs(direction.values[0]) : 0;
   return {.slope = slope,
           .tolerance = tolerance,
           .enough = std::max(tolerance, whole),
-          .noise = row.noise + epsilon * terms * (count == 1 ? abs(x[direction.first]) / scale[direction.first] : 1),
+          .noise = row.noise + epsilon * norm * (count == 1 ? abs(x[direction.first]) / scale[direction.first] : 1),
           .rounding = row.rounding,
           .faint = 2000 * epsilon * reach,
           .faint_in_float = 200 * FLT_EPSILON * reach};
@@ -324,10 +327,12 @@ void Point::drop_distant_noise(const Sparse& direction, std::span<const Row> row
 
 Ladder Point::ladder(const Sparse& direction, std::span<const Row> rows, double wanted) {
   std::vector<Claim> claims;
-  // A backward that subtracts, as in 1 - p, rounds its small entries as coarsely as its large ones.
-  const double rounding = 30 * epsilon * direction.norm_of_terms(rows.front().gradient);
+  double rounding = 0;
   for (const Row& row : rows) {
-    Claim& made = claims.emplace_back(claim(direction, row));
+    const Sparse::Terms terms = direction.terms(row.gradient);
+    // A backward that subtracts, as in 1 - p, rounds its small entries as coarsely as its large ones.
+    if (claims.empty()) rounding = 30 * epsilon * terms.norm;
+    Claim& made = claims.emplace_back(claim(direction, row, terms));
     made.tolerance += rounding;
     made.enough = std::min(made.enough + rounding, wanted);
   }
@@ -338,7 +343,7 @@ Ladder Point::ladder(const Sparse& direction, std::span<const Row> rows, double 
 }
 
 std::optional<Estimate> Point::measure(const Sparse& direction, const Row& row) {
-  Claim none = claim(direction, row);
+  Claim none = claim(direction, row, direction.terms(row.gradient));
   none.slope = kNan;
   return ladder(direction, {&row, 1}, {none}).finish()[0].contrary;
 }

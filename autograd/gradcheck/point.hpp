@@ -46,9 +46,15 @@ struct Sparse {
   std::size_t first = 0;
   Values values;
 
-  double dot(const Values& dense) const;
-  /// The Euclidean norm of the terms of `dot`, without those that are not finite.
-  double norm_of_terms(const Values& dense) const;
+  /// Of the products with a dense vector.
+  struct Terms {
+    double sum;
+    double norm;        ///< Euclidean, without those that are not finite.
+    std::size_t count;  ///< Of this vector's entries that are not zero.
+  };
+  Terms terms(const Values& dense) const;
+  double dot(const Values& dense) const { return terms(dense).sum; }
+  double norm_of_terms(const Values& dense) const { return terms(dense).norm; }
 };
 
 /// The gradient of one weighted sum of the outputs.
@@ -114,7 +120,7 @@ class Point {
   void find_precision();
   void drop_distant_noise(const Sparse& direction, std::span<const Row> rows, std::vector<Claim>& claims);
   Ladder ladder(const Sparse& direction, std::span<const Row> rows, std::vector<Claim> claims);
-  Claim claim(const Sparse& direction, const Row& row) const;
+  Claim claim(const Sparse& direction, const Row& row, const Sparse::Terms& terms) const;
 
   Tensors leaves_;  ///< Those that `results` came from.
   Tensors copies_;  ///< For other calls to share, until one writes to them.

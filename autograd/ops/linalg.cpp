@@ -135,7 +135,9 @@ void cholesky_backward(Backward& pass) {
   const Tensor upper = transposed(pass.result());
   const Solving how{Linalg::solve_upper, "cholesky", true};
   const Tensor half = solve_matrices(upper, mirrored_lower(absorbing_matmul(upper, pass.grad())) / 2, how);
-  pass.give(0, solve_matrices(upper, transposed(half), how));
+  const Tensor symmetric = solve_matrices(upper, transposed(half), how);
+  // Only the lower triangle is read, so each entry below the diagonal stands for its mirror image too.
+  pass.give(0, tril(symmetric) + tril(symmetric, -1));
 }
 
 /// The derivative of the determinant, from its minors. Unlike the inverse, it exists for a singular matrix too.

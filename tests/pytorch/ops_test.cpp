@@ -88,7 +88,8 @@ TEST_CASE("linear algebra agrees with PyTorch") {
   check_on_cpu("solve_triangular",
                [](C c, In x) { return Tensors{linalg::solve_triangular(x[0], x[1], {c.flag("upper")})}; });
   check_on_cpu("lstsq", [](C, In x) { return Tensors{linalg::lstsq(x[0], x[1])}; });
-  check_on_cpu("cholesky", [](C, In x) { return Tensors{linalg::cholesky(x[0])}; });
+  // PyTorch shares the gradient of the lower triangle between the two.
+  check_on_cpu("cholesky", [](C, In x) { return Tensors{linalg::cholesky((x[0] + transpose(x[0], -1, -2)) / 2)}; });
   check_on_cpu("inverse", [](C, In x) { return Tensors{linalg::inverse(x[0])}; });
   check_on_cpu("det", [](C, In x) { return Tensors{linalg::det(x[0])}; });
   check_on_cpu("slogdet", [](C, In x) {

@@ -205,7 +205,8 @@ const bool added_linear_algebra = add_rows({
     on_cpu(
         "inverse", squares, [](M a, M) { return linalg::inverse(a); }, [](M a, M) { return pseudo_inverse(a); }),
     on_cpu(
-        "cholesky", squares, [](M a, M) { return linalg::cholesky(matmul(tril(a), turned(tril(a)))); },
+        "cholesky", squares,
+        [](M a, M) { return linalg::cholesky(tril(matmul(tril(a), turned(tril(a)))) + triu(a, 1)); },
         [](M a, M) { return tril(a); }),
     on_cpu(
         "det", squares, [](M a, M) { return linalg::det(a); }, [](M a, M) { return expanded_det(a); }),

@@ -1,5 +1,6 @@
 #include "distributions.hpp"
 
+#include <cmath>
 #include <numbers>
 
 #include "../autograd/grad.hpp"
@@ -81,7 +82,8 @@ Categorical::Categorical(const Tensor& scores) {
   if (scores.ndim() == 0 || scores.size(-1) == 0) {
     core::fail("Categorical: the logits need classes on their last axis, got shape {}", scores.shape());
   }
-  logits = log_softmax(scores, -1);
+  // By itself, log_softmax would make a line of only -inf uniform.
+  logits = where(scores == -HUGE_VAL, -HUGE_VAL, log_softmax(scores, -1));
 }
 
 Tensor Categorical::probs() const { return exp(logits); }
@@ -114,7 +116,8 @@ Tensor Bernoulli::probs() const { return nn::sigmoid(logits); }
 
 Tensor Bernoulli::sample(const Shape& shape) const {
   const NoGrad guard;
-  return (rand(joined(shape, logits.shape()), {logits.dtype(), logits.device()}) < probs()).to(logits.dtype());
+  const Tensor noise = rand(joined(shape, logits.shape()), {logits.dtype(), logits.device()});
+  return where(isnan(logits), logits, (noise < probs()).to(logits.dtype()));
 }
 
 Tensor Bernoulli::log_prob(const Tensor& value) const {

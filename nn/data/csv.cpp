@@ -77,9 +77,11 @@ class TableReader {
     table_.x = Tensor(features<T>(cells.view({rows, width}, {width, 1})));
     if (label_ != kNoColumn) table_.y = labels(), table_.label_name = names_[label_];
     if (mark_ != in_.decimal)
-      in_.fail_at(marked_, marked_column_,
-                  "in {0}, the '{1}' could mark decimals or thousands. For decimals, set `decimal` to '{1}'.",
-                  excerpt(marked_), mark_);
+      in_.fail_at(
+          marked_, marked_column_,
+          "in {0}, the '{1}' could mark decimals or thousands. For decimals, set `decimal` to '{1}'. For thousands, "
+          "save the file without such marks.",
+          excerpt(marked_), mark_);
     return std::move(table_);
   }
 
@@ -154,7 +156,8 @@ class TableReader {
   [[gnu::noinline]] double read_cell(std::size_t i, Role role) {
     const Cell cell = in_.cell(i);
     if (role == Role::blank && !cell.empty())
-      in_.fail_at(cell, i, "{} is outside the table's named columns", excerpt(cell));
+      in_.fail_at(cell, i, "{} is outside the table's named columns{}", excerpt(cell),
+                  i < roles_.size() ? ". Name the column, or add its number to `ignore`." : "");
     if (role == Role::ignored || role == Role::blank) return 0;
     Column& column = columns_[i];
     if (const auto it = column.indices.find(cell); it != column.indices.end()) return static_cast<double>(it->second);
@@ -207,9 +210,10 @@ class TableReader {
       if (options_.like) in_.fail_at(words[0], i, "{} is text, but `like` has numbers here", excerpt(words[0]));
       if (!number.empty() || columns_[i].kind == Labels::numbers ||
           2 * std::ranges::count_if(words, is_quantity) >= std::ssize(words))
-        in_.fail_at(words[0], i, "{} is not a plain, finite number{}. {}{} For a title, set `skip_lines`.",
-                    excerpt(words[0]), number.empty() ? "" : ", as " + in_.cite(number) + " is", advice(i),
-                    i == label_ ? "" : " For categories, add it to `categorical`.");
+        in_.fail_at(
+            words[0], i, "{} is not a plain, finite number{}. {}{} For a title, set `skip_lines`.", excerpt(words[0]),
+            number.empty() ? "" : ", as " + in_.cite(number) + " is. If the value is missing, leave the cell empty",
+            advice(i), i == label_ ? "" : " For categories, add it to `categorical`.");
     }
     for (std::size_t i = 0; i < columns_.size() && options_.missing == data::Missing::error; ++i) {
       if (const Cell gap = columns_[i].gap; gap.data() != nullptr)

@@ -81,8 +81,8 @@ SavedState StateNames::checked(const char* optimizer, SavedState state, const st
       fail(
           "{}: the parameters {} and {} have one shape and no names of their own, so they could get each other's "
           "state. Give each a name with set_name, or save their models as parts. To load this state, name them '{}', "
-          "'{}' and so on, in the order in which they were saved. If their values differ, it is enough to restore "
-          "those first.",
+          "'{}' and so on, in the order in which they were saved. If they are in that order and their values "
+          "differ, it is enough to restore those first.",
           optimizer, twins[0], twins[1], names_[twins[0]], names_[twins[1]]);
     }
   }

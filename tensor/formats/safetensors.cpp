@@ -57,7 +57,7 @@ class Header final : public Json::json_sax_t {
   bool end_object() override {
     if (depth_-- != 2 || name_ == kMetadata) return true;
     if (!entries.back().type || !fields_.contains("shape") || entries.back().offsets.rank() != 2) {
-      source_.fail("{} needs a dtype, a shape and two data_offsets", excerpt(name_));
+      source_.fail("its header is damaged: {} needs a dtype, a shape and two data_offsets", excerpt(name_));
     }
     return true;
   }

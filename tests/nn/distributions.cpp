@@ -91,6 +91,18 @@ TEST_CASE("a class that is ruled out adds nothing to an entropy, a divergence or
   CHECK(equal(kl_divergence(Categorical(make({0., 0., 0.})), Categorical(q)), kInf));
 }
 
+TEST_CASE("a line that rules out every class has no probability, and cannot be sampled") {
+  const Categorical categorical(make({{-kInf, -kInf}, {0., -kInf}}));
+  CHECK(equal(categorical.probs(), {{0., 0.}, {1., 0.}}));
+  CHECK(equal(categorical.log_prob(make({0, 0})), {-kInf, 0.}));
+  CHECK(equal(categorical.entropy(), {0., 0.}));
+  CHECK_ERROR(categorical.sample(), "positive weights in each row");
+}
+
+TEST_CASE("Bernoulli draws NaN from a logit of NaN") {
+  CHECK(equal(isnan(Bernoulli(make({kNan, 0.})).sample()), {true, false}));
+}
+
 TEST_CASE("Categorical refuses what names no class") {
   const Categorical categorical(zeros({2, 3}, here()));
   CHECK_ERROR(Categorical(make(1.)), "classes on their last axis");

@@ -4,12 +4,10 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <atomic>
 #include <set>
 #include <unordered_map>
 
 #include "../../autograd/ops/creation.hpp"
-#include "../../backends/cpu/threads.hpp"
 #include "../../tensor/formats/safetensors.hpp"
 #include "../../tensor/map.hpp"
 
@@ -211,23 +209,9 @@ class Checkpoint {
     }
   }
 
-  /// The checksum has brought the file into the system's cache, so this read is a copy, which threads can share.
-  void read_on_threads(int64_t offset, int64_t count, char* out) const {
-    std::atomic<bool> failed = false;
-    cpu::parallel_for(count, cpu::parts_for(count / 8), [&](int64_t begin, int64_t end, int /*part*/) {
-      try {
-        source_.read(offset + begin, end - begin, out + begin);
-      } catch (const std::exception&) {
-        failed = true;
-      }
-    });
-    if (failed) source_.read(offset, count, out);  // Only the caller's thread may throw.
-  }
-
   void stream(const core::StoredArray& stored, const core::Array& target) {
     const core::Backend& on = target.backend();
-    if (!on.upload)
-      return read_on_threads(stored.offset, target.count() * size_of(target.dtype()), target.data<char>());
+    if (!on.upload) return source_.read(stored.offset, target.count() * size_of(target.dtype()), target.data());
     read_in_pieces(stored, [&](int64_t offset, int64_t count) {
       core::call_entry(on, on.upload, target.data<char>() + offset, buffer_.data(), count);
     });

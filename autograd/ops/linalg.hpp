@@ -21,7 +21,7 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, TriangularOptions opti
 Tensor lstsq(const Tensor& a, const Tensor& b);
 
 /// The lower triangular L with L L^T = a, for a symmetric positive definite matrix. It reads only the lower triangle,
-/// and its gradient is symmetric.
+/// so the gradient above the diagonal is 0.
 Tensor cholesky(const Tensor& a);
 /// The inverse. `solve` is faster and more accurate than a product with it.
 Tensor inverse(const Tensor& a);
